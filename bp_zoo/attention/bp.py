@@ -1,0 +1,55 @@
+"""The binary pooling block (Chen and Zhang, 2023)."""
+
+import math
+
+from torch import Tensor, nn
+
+from bp_zoo.attention.base import Attention, one_of, positive, zero
+from bp_zoo.attention.pooling import POOLINGS, scale_channels
+
+# Each outer activation of Table 5, with the input at which it gives 1/2.
+ACTIVATIONS: dict[str, tuple[type[nn.Module], float]] = {
+    "sigmoid": (nn.Sigmoid, 0.0),
+    "tanh": (nn.Tanh, math.atanh(0.5)),
+    "relu": (nn.ReLU, 0.5),
+}
+
+
+class BinaryPoolingAttention(Attention):
+    """y = x · σ(W3 σ(W2 ReLU(W1 p)) + b3), with p = (GAP(x) + GMP(x)) / 2.
+
+    The paper's prose puts the ReLU between W1 and W2, as here. Its Equation 2 puts it after W2, which would
+    merge the two matrices into one: `relu_position="after"`. A bias on W3 alone gives every published count.
+    """
+
+    def __init__(
+        self,
+        channels: int,
+        *,
+        expansion: int = 8,
+        gate_activation: str = "sigmoid",
+        pooling: str = "binary",
+        relu_position: str = "between",
+    ) -> None:
+        super().__init__()
+        hidden = channels * positive("expansion", expansion)
+        activation, self.half_input = ACTIVATIONS[one_of("gate_activation", gate_activation, ACTIVATIONS)]
+        self.relu_between = one_of("relu_position", relu_position, ("between", "after")) == "between"
+        self.pool = POOLINGS[one_of("pooling", pooling, POOLINGS)]()
+        self.fc1 = nn.Linear(channels, hidden, bias=False)
+        self.fc2 = nn.Linear(hidden, channels, bias=False)
+        self.pointwise = nn.Linear(channels, channels)
+        self.gate = activation()
+
+    def forward(self, x: Tensor) -> Tensor:
+        wide = self.fc1(self.pool(x))
+        narrow = self.fc2(wide.relu()) if self.relu_between else self.fc2(wide).relu()
+        return scale_channels(x, self.gate(self.pointwise(narrow.sigmoid())))
+
+    def neutralise(self) -> float:
+        zero(self.pointwise)
+        nn.init.constant_(self.pointwise.bias, self.half_input)
+        return 0.5
+
+    def offset_fed(self) -> list[nn.Parameter]:
+        return [self.pointwise.weight]  # type: ignore[list-item]

@@ -1,0 +1,59 @@
+"""The style-based recalibration module (Lee, Kim and Nam, 2019)."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from bp_zoo.attention.base import Attention, zero
+from bp_zoo.attention.pooling import global_mean, scale_channels
+
+
+@torch.fx.wrap
+def style(x: Tensor) -> tuple[Tensor, Tensor]:
+    """Each channel's mean and unbiased deviation. A 1x1 map has variance 0, where the authors' block gives NaN."""
+    x = x.to(torch.promote_types(x.dtype, torch.float32))  # squares overflow fp16 from 256 up
+    positions = x.shape[2] * x.shape[3]
+    mean = global_mean(x)
+    centred = x - mean[:, :, None, None]
+    variance = (centred * centred).sum((2, 3)) / max(positions - 1, 1)
+    return mean, (variance + 1e-5).sqrt()
+
+
+@torch.fx.wrap
+def batch_norm(z: Tensor, mean: Tensor, variance: Tensor, scale: Tensor, shift: Tensor, training: bool) -> Tensor:
+    """BN over the batch. A batch of one has no statistics of its own, and uses the running ones."""
+    return F.batch_norm(z.to(scale.dtype), mean, variance, scale, shift, training and z.shape[0] > 1)
+
+
+class PooledNorm(nn.BatchNorm1d):
+    """BN of pooled vectors that also trains on a batch of one."""
+
+    def forward(self, z: Tensor) -> Tensor:
+        return batch_norm(z, self.running_mean, self.running_var, self.weight, self.bias, self.training)
+
+
+class StyleRecalibration(Attention):
+    """y = x · σ(BN(w_mean · mean(x) + w_deviation · deviation(x))), each channel on its own."""
+
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        # Vectors, which timm's optimisers exempt from weight decay just as the authors do.
+        self.w_mean = nn.Parameter(torch.zeros(channels))
+        self.w_deviation = nn.Parameter(torch.zeros(channels))
+        self.norm = PooledNorm(channels)
+        self.gate = nn.Sigmoid()
+
+    def forward(self, x: Tensor) -> Tensor:
+        mean, deviation = style(x)
+        z = self.w_mean * mean + self.w_deviation * deviation
+        return scale_channels(x, self.gate(self.norm(z)).to(x.dtype))
+
+    def neutralise(self) -> float:
+        # Not the authors' zero weights: BN would blow their first small step up to gates of full strength.
+        nn.init.ones_(self.w_mean)
+        nn.init.ones_(self.w_deviation)
+        zero(self.norm)
+        return 0.5
+
+    def undecayed(self) -> list[nn.Parameter]:
+        return list(self.parameters())

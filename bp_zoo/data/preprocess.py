@@ -1,0 +1,99 @@
+"""From decoded images to a model's input, exactly as timm's evaluation transform does it."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from PIL import Image
+from timm.data import create_transform, resolve_model_data_config
+from torch import Tensor
+from torchvision.transforms import Compose
+
+from bp_zoo.console import progress
+from bp_zoo.data.image_set import ImageSet
+from bp_zoo.errors import ZooError
+from bp_zoo.machine import batched, threaded
+
+HOLD_BYTES = 512 * 2**20
+
+
+@dataclass(frozen=True)
+class Framing:
+    """The resize and the crop. Models that share one share its uint8 pixels."""
+
+    input_size: tuple[int, int, int]
+    interpolation: str
+    crop_pct: float
+    crop_mode: str
+
+    @cached_property
+    def _transform(self) -> Callable[[Image.Image], Image.Image]:
+        steps = create_transform(
+            self.input_size,
+            interpolation=self.interpolation,
+            crop_pct=self.crop_pct,
+            crop_mode=self.crop_mode,
+            normalize=False,
+        )
+        return Compose(steps.transforms[:-1])  # the last step only makes a tensor
+
+    def __call__(self, image: Image.Image) -> NDArray[np.uint8]:
+        """Pixels as (height, width, channels)."""
+        channels, height, width = self.input_size
+        if self.crop_pct != 1 or image.size != (width, height):
+            image = self._transform(image)
+        return np.atleast_3d(np.asarray(image.convert("L") if channels == 1 else image))
+
+
+@dataclass(frozen=True)
+class Preprocessing:
+    framing: Framing
+    mean: tuple[float, ...]
+    std: tuple[float, ...]
+
+    @classmethod
+    def of(cls, model: Any) -> Self:
+        """The model's own preprocessing, at its training size."""
+        cfg = resolve_model_data_config(model, use_test_size=False)
+        channels, height, width = cfg["input_size"]
+        if channels not in (1, 3):
+            raise ZooError(f"this model takes {channels} channels, and images are read as grey or RGB")
+        framing = Framing((channels, height, width), cfg["interpolation"], cfg["crop_pct"], cfg["crop_mode"])
+        return cls(framing, tuple(cfg["mean"]), tuple(cfg["std"]))
+
+    def as_cfg(self) -> dict[str, Any]:
+        """The same, as fields of timm's `pretrained_cfg`."""
+        fields = ("input_size", "interpolation", "crop_pct", "crop_mode")
+        return {field: getattr(self.framing, field) for field in fields} | {"mean": self.mean, "std": self.std}
+
+    def normalise(self, pixels: Tensor) -> Tensor:
+        """From uint8 (batch, height, width, channels) to a channels-last float batch."""
+        # Whole rows at a time: broadcasting over three channels is not vectorised.
+        mean, std = torch.tensor([self.mean, self.std], device=pixels.device).repeat(1, pixels.shape[2])
+        return pixels.flatten(2).float().div_(255).sub_(mean).div_(std).view(pixels.shape).permute(0, 3, 1, 2)
+
+
+class Pixels:
+    """A set's framed images, to be read many times: held on the device if they are small, else decoded on demand."""
+
+    def __init__(self, images: ImageSet, framing: Framing, device: torch.device, threads: int) -> None:
+        self.images, self.framing, self.device = images, framing, device
+        self.held: Tensor | None = None
+        channels, height, width = framing.input_size
+        if len(images) * channels * height * width <= HOLD_BYTES:
+            held = torch.empty((len(images), height, width, channels), dtype=torch.uint8, device=device)
+            chunks = batched(len(images), 64)
+            with progress(f"loading {images.name}", len(images)) as advance:
+                for chunk, pixels in zip(chunks, threaded(self.get, chunks, threads), strict=True):
+                    held[chunk.start : chunk.stop] = pixels
+                    advance(len(chunk))
+            self.held = held
+
+    def get(self, indices: Sequence[int]) -> Tensor:
+        if self.held is not None:
+            return self.held[list(indices)]
+        return torch.from_numpy(np.stack([self.framing(self.images.image(i)) for i in indices])).to(self.device)

@@ -1,0 +1,23 @@
+"""The exceptions that users are meant to read."""
+
+from collections.abc import Iterable
+
+
+class ZooError(ValueError):
+    """A problem with the user's input or surroundings, explained in one line."""
+
+
+class Unreachable(ZooError):
+    """Data or weights that are not on this machine and cannot be downloaded."""
+
+
+def first_line(error: BaseException) -> str:
+    """Another library's error, cut to fit in one of ours."""
+    return next(iter(str(error).strip().splitlines()), type(error).__name__)
+
+
+def some(items: Iterable[object], limit: int = 3) -> str:
+    """The first few items, and how many more there are."""
+    texts = [str(item) for item in items]
+    more = f" and {len(texts) - limit:,} more" if len(texts) > limit else ""
+    return ", ".join(texts[:limit]) + more

@@ -1,0 +1,15 @@
+"""Parameters and operations."""
+
+from typing import Any
+
+import torch
+from torch.utils.flop_counter import FlopCounterMode
+
+
+@torch.no_grad()
+def cost(model: Any, input_size: tuple[int, int, int]) -> dict[str, int]:
+    """Trainable parameters, and the multiply-adds of convolutions and matrix products for one image."""
+    x = torch.zeros(1, *input_size, device=next(model.parameters()).device)
+    with FlopCounterMode(display=False) as counter:
+        model.eval()(x)
+    return {"params": sum(p.numel() for p in model.parameters()), "macs": counter.get_total_flops() // 2}

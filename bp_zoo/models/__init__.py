@@ -1,0 +1,1 @@
+"""The timm side of the zoo: backbones, registration, grafting and weights."""

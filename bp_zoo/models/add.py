@@ -1,0 +1,47 @@
+"""Adding attention to a model that already exists."""
+
+from typing import Any
+
+import torch
+from timm.models._input import update_model_args
+from torch import nn
+
+from bp_zoo.errors import ZooError
+from bp_zoo.models.loading import GRAFT_PREFIX
+from bp_zoo.models.placement import build_blocks, last_norm
+from bp_zoo.models.resnet import ANY_RESNET, ARCHITECTURES, architecture
+
+SOURCE_KEYS = ("url", "file", "hf_hub_id", "hf_hub_filename", "source")
+
+
+def add_attention(model: nn.Module, block: str, **options: Any) -> nn.Module:
+    """Put a block on every residual branch of a timm ResNet, in place, without changing its outputs.
+
+    The new attention is untrained: it starts as a constant and learns in fine-tuning. A model that is refused
+    is left as it was. Returns the model.
+    """
+    built = build_blocks(model, block, options)
+    if not hasattr(model, "pretrained_cfg"):
+        raise ZooError("build the model with timm.create_model, which records what is needed to save and reload it")
+    gains = [attention.neutralise() for _, attention in built]
+    for (unit, attention), gain in zip(built, gains, strict=True):
+        unit.se = attention
+        with torch.no_grad():
+            for parameter in unit.get_submodule(last_norm(unit)).parameters():
+                parameter /= gain
+    _rename(model, block, options)
+    return model
+
+
+def _rename(model: Any, block: str, options: dict[str, Any]) -> None:
+    """Record the new architecture where timm's exporter looks for it."""
+    cfg = {key: value for key, value in model.pretrained_cfg.items() if key not in SOURCE_KEYS}
+    backbone = cfg["architecture"]
+    cfg["architecture"] = architecture(backbone, block)
+    if cfg["architecture"] not in ARCHITECTURES:
+        cfg["architecture"] = ANY_RESNET
+        options = options | {"backbone": backbone, "attention": block}
+    cfg["tag"] = GRAFT_PREFIX + cfg.get("tag", "custom")
+    cfg["description"] = f"{backbone} with {block} attention added at a neutral start."
+    model.pretrained_cfg = model.default_cfg = cfg
+    update_model_args(model, **options)

@@ -1,0 +1,118 @@
+"""Registers `<backbone>_<block>` with timm. timm groups models by the last name of their module, hence this one's."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from timm.models import (
+    build_model_with_cfg,
+    generate_default_cfgs,
+    is_model,
+    model_entrypoint,
+    register_model,
+    resolve_pretrained_cfg,
+)
+from timm.models._input import update_model_args
+from torch import nn
+
+from bp_zoo.attention import BLOCKS, PLAIN, find_block
+from bp_zoo.errors import ZooError, some
+from bp_zoo.models import tags
+from bp_zoo.models.cifar import CIFAR_BACKBONES, CifarResNet
+from bp_zoo.models.index import read_index
+from bp_zoo.models.loading import prepare_weights
+from bp_zoo.models.placement import build_blocks
+
+BACKBONES = ("resnet18", "resnet34", "resnet50", "resnet101", *CIFAR_BACKBONES)
+ANY_RESNET = "attention_resnet"
+
+ARCHITECTURES: dict[str, tuple[str, str]] = {}  # each name registered here, with its backbone and block
+default_cfgs: dict[str, Any] = {}  # timm looks for this name
+_index = read_index()
+
+
+def architecture(backbone: str, block: str) -> str:
+    """The timm name of a backbone with a block."""
+    return backbone if block == PLAIN else f"{backbone}_{block}"
+
+
+def _construct(backbone: str, block: str, options: dict[str, Any], **kwargs: Any) -> nn.Module:
+    # The backbone is complete before the first block draws a random number, so a seed gives every block the
+    # same backbone, and timm's initialisation of convolutions never reaches into a block.
+    if backbone in CIFAR_BACKBONES:
+        model = CifarResNet(**CIFAR_BACKBONES[backbone] | kwargs)
+    else:
+        model = model_entrypoint(backbone)(pretrained=False, **kwargs)
+    if block != PLAIN:
+        for unit, attention in build_blocks(model, block, options):
+            unit.se = attention
+    return model
+
+
+def _trained_arguments(name: str, kwargs: dict[str, Any]) -> dict[str, Any] | None:
+    """The arguments with which the requested weights were trained, or None if their attention is untrained."""
+    cfg = resolve_pretrained_cfg(name, kwargs.get("pretrained_cfg"))
+    if cfg.source:
+        return kwargs.get("pretrained_model_args", {})
+    entry = _index.get(f"{name}.{cfg.tag}")
+    return entry["config"].get("model_args", {}) if entry else None
+
+
+def _create(name: str, backbone: str, block: str, pretrained: bool, kwargs: dict[str, Any]) -> nn.Module:
+    defaults = {} if block == PLAIN else find_block(block, {}).options
+    options = {key: kwargs.pop(key) for key in defaults if key in kwargs}
+    if pretrained and (arguments := _trained_arguments(name, kwargs)) is not None:
+        stored = {key: arguments.get(key, default) for key, default in defaults.items()}
+        if changed := [f"{key}={stored[key]!r}" for key in options if options[key] != stored[key]]:
+            raise ZooError(f"these weights were trained with {some(changed)} and mean nothing with another value")
+        options = {key: value for key, value in stored.items() if value != defaults[key]}
+    levels = len(CIFAR_BACKBONES[backbone]["layers"]) + 1 if backbone in CIFAR_BACKBONES else 5
+    model = build_model_with_cfg(
+        partial(_construct, backbone, block, options),
+        name,
+        pretrained,
+        feature_cfg={"out_indices": tuple(range(levels))},
+        pretrained_filter_fn=prepare_weights,
+        **kwargs,
+    )
+    update_model_args(model, **options)
+    return model
+
+
+def _register(entrypoint: Callable[..., nn.Module], backbone: str) -> None:
+    name = entrypoint.__name__
+    cfgs = tags.grafts(backbone) if name != ANY_RESNET else {}
+    for full_name, entry in _index.items():
+        if full_name.startswith(f"{name}."):
+            tag = full_name.removeprefix(f"{name}.")
+            cfgs[f"{tag}*" if entry.get("default") else tag] = tags.trained(full_name, entry)
+    tagged = {f"{name}.{tag}": cfg for tag, cfg in cfgs.items()}
+    default_cfgs.update(generate_default_cfgs(tagged or {name: tags.untrained(backbone)}))
+    register_model(entrypoint)
+
+
+def _register_variant(backbone: str, block: str) -> None:
+    name = architecture(backbone, block)
+
+    def entrypoint(pretrained: bool = False, **kwargs: Any) -> nn.Module:
+        return _create(name, backbone, block, pretrained, kwargs)
+
+    entrypoint.__name__ = entrypoint.__qualname__ = name
+    globals()[name] = entrypoint  # timm adds the name to this module's __all__
+    ARCHITECTURES[name] = backbone, block
+    _register(entrypoint, backbone)
+
+
+def attention_resnet(
+    pretrained: bool = False, backbone: str = "resnet18", attention: str = "bp", **kwargs: Any
+) -> nn.Module:
+    """Any of timm's ResNets with any block: the name under which `add_attention`'s results are saved."""
+    if not is_model(backbone):
+        raise ZooError(f"timm has no backbone {backbone!r}")
+    return _create(ANY_RESNET, backbone, attention, pretrained, kwargs)
+
+
+for _backbone in BACKBONES:
+    for _block in (PLAIN, *BLOCKS) if _backbone in CIFAR_BACKBONES else BLOCKS:
+        _register_variant(_backbone, _block)
+_register(attention_resnet, "resnet18")

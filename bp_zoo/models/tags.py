@@ -1,0 +1,47 @@
+"""Pretrained configurations: which weights each architecture has, and how their input is prepared."""
+
+from dataclasses import replace
+
+from timm.models import PretrainedCfg, get_pretrained_cfg
+
+from bp_zoo.models.cifar import CIFAR_BACKBONES
+from bp_zoo.models.index import Entry, local_file
+from bp_zoo.models.loading import GRAFT_PREFIX
+
+GRAFTED_BACKBONES = ("resnet18", "resnet34", "resnet50")
+GRAFT_SOURCES = ("a1_in1k", "tv_in1k")  # the first is the default
+
+
+def untrained(backbone: str) -> PretrainedCfg:
+    """The configuration of an architecture that has no weights."""
+    cfg = PretrainedCfg(pool_size=(7, 7), first_conv="conv1", classifier="fc")
+    if backbone not in CIFAR_BACKBONES:
+        return cfg
+    side = 32 >> (len(CIFAR_BACKBONES[backbone]["layers"]) - 1)
+    return replace(cfg, input_size=(3, 32, 32), pool_size=(side, side), crop_pct=1.0, num_classes=10)
+
+
+def grafts(backbone: str) -> dict[str, PretrainedCfg]:
+    """timm's own weights for the backbone, by the tag under which they are grafted."""
+    cfgs = {}
+    for tag in GRAFT_SOURCES if backbone in GRAFTED_BACKBONES else ():
+        source = get_pretrained_cfg(f"{backbone}.{tag}")
+        assert source is not None
+        cfgs[GRAFT_PREFIX + tag] = replace(
+            source,
+            url=None,
+            hf_hub_filename="model.safetensors",
+            description=f"timm's {backbone}.{tag} with untrained attention: the accuracy is the backbone's.",
+        )
+    return cfgs
+
+
+def trained(name: str, entry: Entry) -> PretrainedCfg:
+    """The configuration of an indexed weight. A local file comes before the Hub."""
+    config = entry["config"]
+    fields = config["pretrained_cfg"] | {key: config.get(key) for key in ("label_names", "label_descriptions")}
+    if path := local_file(name):
+        fields["file"] = str(path)
+    elif pin := entry.get("hub"):
+        fields |= {"hf_hub_id": f"{pin['repo']}@{pin['commit']}", "hf_hub_filename": "model.safetensors"}
+    return PretrainedCfg(**{key: tuple(v) if isinstance(v, list) else v for key, v in fields.items()})

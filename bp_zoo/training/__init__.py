@@ -1,0 +1,1 @@
+"""One training run: its recipe, its batches, its loop and its folder."""

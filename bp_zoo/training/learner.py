@@ -1,0 +1,110 @@
+"""A model with its optimiser: one step, and the state that a checkpoint holds."""
+
+from collections import defaultdict
+from contextlib import nullcontext
+from typing import Any
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from accelerate import Accelerator
+from timm.data import Mixup
+from timm.utils import ModelEmaV3
+from torch import Tensor, nn
+
+from bp_zoo.data.preprocess import Preprocessing
+from bp_zoo.machine import computing_in
+from bp_zoo.models.placement import attention_blocks
+from bp_zoo.training.batches import MIX, MODEL, Piece, stream_seed
+from bp_zoo.training.recipe import Recipe
+
+
+def make_optimizer(model: Any, recipe: Recipe) -> torch.optim.Optimizer:
+    """Parameters in groups by their peak rate and their weight decay."""
+    blocks = attention_blocks(model).values()
+    new = {p for layer in (*blocks, model.get_classifier()) if isinstance(layer, nn.Module) for p in layer.parameters()}
+    exempt = {p for block in blocks for p in block.undecayed()}
+    grouped = defaultdict(list)
+    for p in model.parameters():
+        decays = p not in exempt and (recipe.decay_norms or p.ndim > 1)
+        grouped[recipe.new_lr if recipe.new_lr and p in new else recipe.lr, recipe.weight_decay * decays].append(p)
+    groups = [{"params": params, "peak": peak, "weight_decay": decay} for (peak, decay), params in grouped.items()]
+    if recipe.optimizer == "adamw":
+        return torch.optim.AdamW(groups, betas=(recipe.momentum, 0.999), fused=True)
+    return torch.optim.SGD(groups, momentum=recipe.momentum, nesterov=recipe.nesterov, fused=True)
+
+
+class Learner:
+    def __init__(self, model: Any, recipe: Recipe, seed: int, accelerator: Accelerator, precision: str) -> None:
+        self.recipe, self.seed, self.accelerator, self.precision = recipe, seed, accelerator, precision
+        self.preprocessing = Preprocessing.of(model)
+        self.model = model.to(accelerator.device, memory_format=torch.channels_last)
+        self.ema = ModelEmaV3(model, recipe.ema_decay, use_warmup=True) if recipe.ema_decay else None
+        self.parallel = accelerator.prepare_model(model)
+        self.optimizer = make_optimizer(model, recipe)
+        self.scaler = torch.amp.GradScaler(accelerator.device.type, enabled=precision == "fp16")
+        self.mixup = None
+        if recipe.mixes:
+            self.mixup = Mixup(recipe.mixup, recipe.cutmix, label_smoothing=0, num_classes=model.num_classes)
+        blocks = attention_blocks(model).values() if recipe.optimizer == "adamw" else ()
+        self.offset_fed = [matrix for block in blocks for matrix in block.offset_fed()]
+
+    @property
+    def reported(self) -> Any:
+        """The model that is scored and exported."""
+        return self.ema.module if self.ema else self.model
+
+    def step(self, step: int, rate_factor: float, pieces: list[Piece], batch_size: int) -> Tensor:
+        """Learn from this process's pieces of a global batch. Returns their summed loss and their hits."""
+        self.parallel.train()
+        torch.manual_seed(stream_seed(self.seed, MODEL, step, self.accelerator.process_index))
+        totals = torch.zeros(2, device=self.accelerator.device)
+        for number, (pixels, labels) in enumerate(pieces, 1):
+            x, target = self.preprocessing.normalise(pixels), labels
+            if self.mixup:
+                np.random.seed(stream_seed(self.seed, MIX, step))  # timm draws from numpy's global stream
+                x, target = self.mixup(x, labels)
+            with self.accelerator.no_sync(self.parallel) if number < len(pieces) else nullcontext():
+                with computing_in(self.precision, x.device):
+                    logits = self.parallel(x).float()
+                loss = F.cross_entropy(logits, target, reduction="sum", label_smoothing=self.recipe.label_smoothing)
+                # Processes average their gradients, and pieces may differ in size.
+                self.scaler.scale(loss * (self.accelerator.num_processes / batch_size)).backward()
+            totals += torch.stack([loss.detach(), (logits.argmax(1) == labels).sum()])
+        for matrix in self.offset_fed:
+            # Adam moves every entry by about the rate. Fed values near 1/2, a row of C entries would shift its
+            # output by C/2 times that, for all images alike. A centred gradient keeps what depends on the image.
+            assert matrix.grad is not None
+            matrix.grad -= matrix.grad.mean(1, keepdim=True)
+        for group in self.optimizer.param_groups:
+            group["lr"] = group["peak"] * rate_factor
+        self.scaler.step(self.optimizer)
+        self.scaler.update()
+        self.optimizer.zero_grad()
+        if self.ema:
+            self.ema.update(self.model, step=step + 1)
+        return totals
+
+    def state(self) -> dict[str, Tensor]:
+        tensors = self.model.state_dict(prefix="model/")
+        if self.ema:
+            tensors |= self.ema.module.state_dict(prefix="ema/")
+        for name, parameter in self.model.named_parameters():
+            slots = self.optimizer.state.get(parameter, {})
+            tensors |= {f"optimizer/{name}/{slot}": value for slot, value in slots.items() if value is not None}
+        return tensors | {f"scaler/{key}": torch.tensor(value) for key, value in self.scaler.state_dict().items()}
+
+    def restore(self, tensors: dict[str, Tensor]) -> None:
+        def part(prefix: str) -> dict[str, Tensor]:
+            return {key.removeprefix(prefix): value for key, value in tensors.items() if key.startswith(prefix)}
+
+        self.model.load_state_dict(part("model/"))
+        if self.ema:
+            self.ema.module.load_state_dict(part("ema/"))
+        for name, parameter in self.model.named_parameters():
+            for slot, value in part(f"optimizer/{name}/").items():
+                # Fused optimisers walk memory in order, so a slot must have its parameter's layout.
+                blank = torch.empty_like(parameter if slot != "step" else value, device=parameter.device)
+                self.optimizer.state[parameter][slot] = blank.copy_(value)
+        if scaler := part("scaler/"):
+            self.scaler.load_state_dict({key: value.item() for key, value in scaler.items()})

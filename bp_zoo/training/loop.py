@@ -1,0 +1,162 @@
+"""The training loop: steps, a score after each epoch, checkpoints, and stopping cleanly."""
+
+import math
+import signal
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from typing import Any
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from accelerate import Accelerator
+from accelerate.utils import broadcast, gather_object
+from numpy.typing import NDArray
+
+from bp_zoo.console import note, progress
+from bp_zoo.data.preprocess import Pixels, Preprocessing
+from bp_zoo.errors import ZooError
+from bp_zoo.evaluation.scoring import accuracy, batch_size, places
+from bp_zoo.machine import batched, computing_in, threaded
+from bp_zoo.training.batches import Batches, cut
+from bp_zoo.training.learner import Learner
+from bp_zoo.training.plan import Plan
+from bp_zoo.training.run_folder import Progress, RunFolder
+
+SAVE_SECONDS = 600  # within a long epoch
+
+
+class Stopped(ZooError):
+    """A signal ended the work, after it was saved."""
+
+
+@contextmanager
+def stop_requests() -> Iterator[threading.Event]:
+    """Turn SIGTERM and Ctrl-C into an event, to be acted on between steps."""
+    stop = threading.Event()
+    signals = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
+    before = {number: signal.signal(number, lambda *_: stop.set()) for number in signals}
+    try:
+        yield stop
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+
+
+class Loop:
+    """One process's share of a run."""
+
+    def __init__(self, plan: Plan, accelerator: Accelerator, precision: str, accumulate: int, readers: int) -> None:
+        self.plan, self.accelerator, self.readers = plan, accelerator, readers
+        self.learner = Learner(plan.model, plan.recipe, plan.request.seed, accelerator, precision)
+        framing, device = self.learner.preprocessing.framing, accelerator.device
+        self.batches = Batches(plan.images.train, plan.recipe, framing, plan.request.seed, device, readers)
+        self.steps = plan.recipe.epochs * self.batches.per_epoch
+        rank, processes = accelerator.process_index, accelerator.num_processes
+        self.positions = cut(self.batches.batch_size, processes * accumulate)[rank::processes]
+        self.test = Pixels(
+            plan.images.test.take(np.arange(rank, len(plan.images.test), processes)), framing, device, readers
+        )
+
+    def run(self, folder: RunFolder, stop: threading.Event) -> Progress:
+        """Train from the folder's checkpoint to the end."""
+        tensors, state = folder.load()
+        if tensors:
+            self.learner.restore(tensors)
+            self._say(f"resuming at step {state.step:,} of {self.steps:,}")
+        del tensors
+        self.accelerator.wait_for_everyone()
+        while state.step < self.steps:
+            self._epoch(folder, state, stop)
+        return state
+
+    def _epoch(self, folder: RunFolder, state: Progress, stop: threading.Event) -> None:
+        per_epoch, recipe, size = self.batches.per_epoch, self.plan.recipe, self.batches.batch_size
+        epoch = state.step // per_epoch + 1
+        steps = range(state.step, epoch * per_epoch)
+        # Reading a GPU's loss waits for it, so that is done only now and then.
+        check_every = 1 if self.accelerator.device.type == "cpu" else 20
+        sums = torch.zeros(2, device=self.accelerator.device)
+        saved = clock = time.monotonic()
+        title, main = f"epoch {epoch}/{recipe.epochs}", self.accelerator.is_main_process
+        with (
+            closing(threaded(lambda step: self.batches.pieces(step, self.positions), steps, self.readers)) as batches,
+            progress(title, per_epoch, per_epoch - len(steps), show=main) as advance,
+        ):
+            for step, pieces in zip(steps, batches, strict=True):
+                factor = recipe.rate_factor(step, self.steps)
+                sums += self.learner.step(step, factor, pieces, size)
+                state.step = step + 1
+                advance(1)
+                if state.step % check_every and state.step < steps.stop:
+                    continue
+                now = time.monotonic()
+                wishes = sums.new_tensor([stop.is_set(), now - saved > SAVE_SECONDS])
+                loss, hits, stopping, due = self.accelerator.reduce(torch.cat([sums, wishes]), "sum").tolist()
+                sums.zero_()
+                self._require_finite(math.isfinite(loss), "loss", state)
+                state.loss, state.hits, state.seconds = (
+                    state.loss + loss,
+                    state.hits + hits,
+                    state.seconds + now - clock,
+                )
+                clock = now
+                if state.step == steps.stop:
+                    self._close_epoch(state, epoch, recipe.lr * factor)
+                if stopping or due or state.step == steps.stop:
+                    self._save(folder, state)
+                    saved = time.monotonic()
+                if stopping:
+                    raise Stopped(f"stopped and saved at step {state.step:,}; run the same command to resume")
+
+    def _require_finite(self, finite: bool, what: str, state: Progress) -> None:
+        if not finite:
+            advice = "lower the recipe's lr or use --precision fp32; the last checkpoint is kept"
+            raise ZooError(f"the {what} became non-finite at step {state.step:,}: {advice}")
+
+    def _save(self, folder: RunFolder, state: Progress) -> None:
+        tensors = self.learner.state()
+        self._require_finite(all(t.isfinite().all() for t in tensors.values()), "weights", state)
+        if self.accelerator.is_main_process:
+            folder.save(tensors, state)
+
+    def _close_epoch(self, state: Progress, epoch: int, rate: float) -> None:
+        for buffer in self.learner.reported.buffers():  # every process scores with the first one's BN statistics
+            broadcast(buffer)
+        found, test_loss = self.score(self.learner.reported, self.learner.precision)
+        seen = self.batches.per_epoch * self.batches.batch_size
+        row = {"epoch": epoch, "lr": rate, "train_loss": round(state.loss / seen, 5)}
+        row |= {"train_top1": round(100 * state.hits / seen, 3), "test_loss": round(test_loss, 5)}
+        row |= {f"test_{key}": value for key, value in accuracy(found).items()}
+        row |= {"test_images": len(found), "seconds": round(state.seconds, 2)}
+        state.metrics.append(row)
+        state.loss = state.hits = state.seconds = 0.0
+        self.accelerator.log(row, step=epoch)
+        self._say(
+            f"epoch {epoch}/{self.plan.recipe.epochs}: loss {row['train_loss']:.3f}, top-1 {row['test_top1']:.2f}"
+        )
+
+    @torch.no_grad()
+    def score(self, model: Any, precision: str) -> tuple[NDArray[np.int64], float]:
+        """Each test image's place, scored by exactly one process, and the mean loss."""
+        preprocessing, device = Preprocessing.of(model), self.accelerator.device
+        labels = torch.from_numpy(self.test.images.labels).to(device)
+        chunks = batched(len(labels), batch_size(preprocessing.framing, device))
+        own, loss = np.empty(len(labels), np.int64), 0.0
+        model.eval()
+        for chunk, pixels in zip(chunks, threaded(self.test.get, chunks, self.readers), strict=True):
+            with computing_in(precision, device):
+                logits = model(preprocessing.normalise(pixels)).float()
+            own[chunk] = places(logits, labels[chunk], self.plan.request.model)
+            loss += F.cross_entropy(logits, labels[chunk], reduction="sum").item()
+        shares = gather_object([(own, loss)])
+        found = np.empty(len(self.plan.images.test), np.int64)
+        for rank, (share, _) in enumerate(shares):
+            found[rank :: len(shares)] = share
+        return found, sum(loss for _, loss in shares) / len(found)
+
+    def _say(self, text: str) -> None:
+        if self.accelerator.is_main_process:
+            note(text)

@@ -1,0 +1,182 @@
+"""From a user's request to a fully decided run: the recipe, the images in their order, the fresh model."""
+
+import hashlib
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import timm
+import torch
+from timm.models.resnet import BasicBlock, Bottleneck
+
+from bp_zoo.attention import PLAIN, find_block
+from bp_zoo.data.image_set import Hashes, ImageSet, digest
+from bp_zoo.data.labels import imagenet_classes
+from bp_zoo.data.preprocess import Preprocessing
+from bp_zoo.data.sources import Source
+from bp_zoo.errors import ZooError
+from bp_zoo.models.cifar import CIFAR_BACKBONES
+from bp_zoo.models.folder import class_names, load_model
+from bp_zoo.models.placement import last_norm
+from bp_zoo.models.resnet import ARCHITECTURES
+from bp_zoo.training.recipe import Recipe, load_recipe
+
+SMALL_SIDE = 64
+STATISTICS_PIXELS = 10_000 * 32 * 32
+
+
+@dataclass(frozen=True)
+class Request:
+    """What a user asks for. None means the recipe's value."""
+
+    model: str
+    data: str
+    recipe: str | None = None
+    epochs: int | None = None
+    seed: int = 0
+    pretrained: bool | None = None
+    options: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def parts(self) -> tuple[str, str]:
+        """The backbone and the block."""
+        name = self.model if ":" in self.model or "/" in self.model else self.model.partition(".")[0]
+        return ARCHITECTURES.get(name, (name, PLAIN))
+
+    def check(self) -> None:
+        """Refuse what can be refused without reading any data."""
+        if not 0 <= self.seed < 2**32:
+            raise ZooError(f"the seed must be from 0 to {2**32 - 1}, not {self.seed}")
+        if self.options:
+            if self.parts[1] == PLAIN:
+                raise ZooError(f"{self.model} has no block of the zoo, so it takes no options")
+            find_block(self.parts[1], self.options).layer(16, **self.options)
+        load_recipe(self.recipe or "cifar-30", epochs=self.epochs)
+
+    def decide_recipe(self, images: ImageSet) -> tuple[str, Recipe]:
+        """The recipe's name and values. A tag, a Hub id or a folder names weights, and so implies `pretrained`."""
+        names_weights = "." in self.model or not timm.is_model(self.model)
+        pretrained = True if self.pretrained is None and names_weights else self.pretrained
+        if self.recipe or pretrained:
+            name = self.recipe or "finetune"
+        elif self.data == "digits":
+            name = "digits"
+        else:
+            name = "cifar-30" if self.parts[0] in CIFAR_BACKBONES or are_small(images) else "paper-imagenet"
+        return name, load_recipe(name, self.parts[0], epochs=self.epochs, pretrained=pretrained)
+
+
+def are_small(images: ImageSet) -> bool:
+    """Whether a typical image is a thumbnail like CIFAR's."""
+    sample = range(0, len(images), max(1, len(images) // 9))
+    return float(np.median([max(images.image(i, 2 * SMALL_SIDE).size) for i in sample])) <= SMALL_SIDE
+
+
+@dataclass(frozen=True)
+class Images:
+    """The images of a run, in hash order, so that no run depends on file names or on the order of rows."""
+
+    train: ImageSet
+    test: ImageSet
+    test_hashes: Hashes
+    facts: dict[str, Any]
+
+    @classmethod
+    def of(cls, source: Source) -> "Images":
+        train, test = source.training_pair()
+        train_hashes, test_hashes = train.hashes(), test.hashes()
+        labels = test.labels_for(train.classes, f"{train.name}, unlike {test.name},")
+        facts = {"train": train.name, "test": test.name, "train_digest": digest(train_hashes)}
+        facts["test_digest"] = digest(test_hashes)
+        if source.test_split == source.train_split:
+            facts["held_out_of"] = digest(np.concatenate([train_hashes, test_hashes]))
+        test = replace(test, labels=labels, classes=train.classes).take(np.argsort(test_hashes, kind="stable"))
+        return cls(train.take(np.argsort(train_hashes, kind="stable")), test, np.sort(test_hashes), facts)
+
+
+@dataclass(frozen=True)
+class Plan:
+    """A run, ready for its first step."""
+
+    request: Request
+    recipe_name: str
+    recipe: Recipe
+    images: Images
+    model: Any
+    base: dict[str, Any] | None  # the pretrained weights that the run starts from
+
+    @classmethod
+    def of(cls, request: Request, images: Images) -> "Plan":
+        name, recipe = request.decide_recipe(images.train)
+        classes = images.train.classes
+        torch.manual_seed(request.seed)
+        head = {} if recipe.pretrained else {"num_classes": len(classes)}
+        model = load_model(request.model, pretrained=recipe.pretrained, **head, **request.options)
+        base = _base_of(model) if recipe.pretrained else None
+        if base and class_names(model) != classes:
+            torch.manual_seed(request.seed)  # the same new classifier for every block
+            model.reset_classifier(len(classes))
+        for unit in model.modules() if not base else ():
+            if isinstance(unit, BasicBlock | Bottleneck):
+                torch.nn.init.constant_(unit.get_parameter(f"{last_norm(unit)}.weight"), not recipe.zero_init_last)
+        _describe(model, recipe, images.train)
+        return cls(request, name, recipe, images, model, base)
+
+    @property
+    def identity(self) -> dict[str, Any]:
+        """Two runs with equal identities are the same run."""
+        block = self.request.parts[1]
+        defaults = {} if block == PLAIN else find_block(block, {}).options
+        return {
+            "architecture": self.model.pretrained_cfg["architecture"],
+            "options": {key: value for key, value in self.request.options.items() if value != defaults[key]},
+            "start": self.base and self.base["digest"],
+            "seed": self.request.seed,
+            "recipe": self.recipe.model_dump(),
+            "train_digest": self.images.facts["train_digest"],
+            "test_digest": self.images.facts["test_digest"],
+        }
+
+
+def _base_of(model: Any) -> dict[str, Any]:
+    """Where pretrained weights came from, and a digest of the backbone's."""
+    hashed = hashlib.sha256()
+    for key, tensor in model.state_dict().items():
+        if ".se." not in key:
+            hashed.update(tensor.contiguous().numpy().tobytes())
+    cfg = model.pretrained_cfg
+    repo = cfg.get("hf_hub_id", "").partition("@")[0] or None
+    return {"repo": repo, "license": cfg.get("license"), "digest": hashed.hexdigest()[:16]}
+
+
+def _describe(model: Any, recipe: Recipe, train: ImageSet) -> None:
+    """Give the model the class names and the preprocessing that it is about to be trained with."""
+    own = Preprocessing.of(model)
+    channels, side, _ = own.framing.input_size
+    if channels != 3:
+        raise ZooError("training reads RGB images, and this model takes one channel")
+    side = recipe.size or side
+    if side != own.framing.input_size[1] and model.pretrained_cfg.get("fixed_input_size"):
+        raise ZooError(f"this model takes {own.framing.input_size[1]} pixels only, and the recipe's size is {side}")
+    framing = replace(
+        own.framing,
+        input_size=(3, side, side),
+        crop_pct=recipe.crop_pct or own.framing.crop_pct,
+        interpolation=recipe.interpolation or own.framing.interpolation,
+    )
+    chosen = replace(own, framing=framing)
+    if recipe.normalize == "data":
+        sample = range(min(len(train), STATISTICS_PIXELS // side**2))
+        pixels = np.stack([framing(train.image(i)) for i in sample]).reshape(-1, 3)
+        shares = np.stack([np.bincount(channel, minlength=256) for channel in pixels.T]) / len(pixels)
+        levels = np.arange(256) / 255
+        mean = shares @ levels
+        std = np.sqrt(np.maximum(shares @ levels**2 - mean**2, 1e-4))
+        chosen = replace(chosen, mean=tuple(mean.round(4).tolist()), std=tuple(std.round(4).tolist()))
+    kept = ("architecture", "first_conv", "classifier", "fixed_input_size")
+    cfg = {key: model.pretrained_cfg[key] for key in kept if key in model.pretrained_cfg} | chosen.as_cfg()
+    cfg |= {"num_classes": len(train.classes), "label_names": train.classes}
+    cfg["pool_size"] = model.pretrained_cfg.get("pool_size") if side == own.framing.input_size[1] else None
+    if train.is_imagenet:
+        cfg["label_descriptions"] = {name: imagenet_classes().get(name, name) for name in train.classes}
+    model.pretrained_cfg = model.default_cfg = cfg
