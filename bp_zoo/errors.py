@@ -11,6 +11,10 @@ class Unreachable(ZooError):
     """Data or weights that are not on this machine and cannot be downloaded."""
 
 
+class Stopped(ZooError):
+    """A signal ended the work, after it was saved."""
+
+
 def first_line(error: BaseException) -> str:
     """Another library's error, cut to fit in one of ours."""
     return next(iter(str(error).strip().splitlines()), type(error).__name__)

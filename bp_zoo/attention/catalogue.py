@@ -31,6 +31,10 @@ class Block:
         parameters = inspect.signature(self.layer).parameters.values()
         return {p.name: p.default for p in parameters if p.kind is p.KEYWORD_ONLY}
 
+    def changed(self, options: dict[str, Any]) -> dict[str, Any]:
+        """Those of the options that differ from their defaults."""
+        return {key: options[key] for key, default in self.options.items() if options.get(key, default) != default}
+
 
 BLOCKS: dict[str, Block] = {
     "bp": Block(

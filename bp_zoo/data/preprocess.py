@@ -1,7 +1,7 @@
 """From decoded images to a model's input, exactly as timm's evaluation transform does it."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from functools import cached_property
 from typing import Any, Self
 
@@ -67,8 +67,8 @@ class Preprocessing:
 
     def as_cfg(self) -> dict[str, Any]:
         """The same, as fields of timm's `pretrained_cfg`."""
-        fields = ("input_size", "interpolation", "crop_pct", "crop_mode")
-        return {field: getattr(self.framing, field) for field in fields} | {"mean": self.mean, "std": self.std}
+        fields = asdict(self.framing) | {"mean": self.mean, "std": self.std}
+        return {key: list(value) if isinstance(value, tuple) else value for key, value in fields.items()}
 
     def normalise(self, pixels: Tensor) -> Tensor:
         """From uint8 (batch, height, width, channels) to a channels-last float batch."""

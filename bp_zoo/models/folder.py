@@ -1,16 +1,13 @@
-"""timm folders (config.json and model.safetensors): saving one, and loading any model by name."""
+"""Saving a model as a timm folder: config.json and model.safetensors."""
 
 import json
 from pathlib import Path
 from typing import Any
 
-import timm
-from huggingface_hub.errors import HfHubHTTPError, LocalEntryNotFoundError
-from timm.data import ImageNetInfo, infer_imagenet_subset
 from timm.models._hub import save_config_for_hf
 from torch import nn
 
-from bp_zoo.errors import Unreachable, ZooError, first_line
+from bp_zoo.errors import ZooError
 from bp_zoo.files import read_json, replacing, write_tensors
 from bp_zoo.models.loading import attention_is_untrained
 
@@ -43,40 +40,3 @@ def save_model(model: nn.Module, folder: str | Path, classes: list[str] | None =
             config["pretrained_cfg"]["description"] = f"Grafted: {UNTRAINED}."
         scratch.write_text(json.dumps(config, indent=1))
     return folder
-
-
-def folder_of(name: str | Path) -> Path | None:
-    """The timm folder that a name means: `local-dir:FOLDER`, a bare folder, or a run folder."""
-    path = Path(str(name).removeprefix("local-dir:")).expanduser()
-    if isinstance(name, str) and timm.is_model(name):
-        return None
-    return next((folder for folder in (path, path / "model") if (folder / CONFIG).is_file()), None)
-
-
-def load_model(name: str | Path, *, pretrained: bool = True, **kwargs: Any) -> Any:
-    """`timm.create_model`, which also takes folders, and whose failures are one line."""
-    folder = folder_of(name)
-    try:
-        return timm.create_model(f"local-dir:{folder}" if folder else str(name), pretrained=pretrained, **kwargs)
-    except ZooError:
-        raise
-    except (HfHubHTTPError, LocalEntryNotFoundError) as error:
-        raise Unreachable(f"cannot download {name}: check the name and the network ({first_line(error)})") from error
-    except Exception as error:  # timm and safetensors raise many types
-        cause = first_line(error)
-        if cause.startswith("Unknown model"):
-            cause = "no such model; `bp-zoo list` shows the zoo's"
-        elif cause.startswith("No pretrained weights"):
-            cause = "it has no pretrained weights; `bp-zoo list --pretrained` shows the models that do"
-        raise ZooError(f"cannot load {name}: {cause}") from error
-
-
-def class_names(model: Any) -> list[str] | None:
-    """The model's classes in output order, if it names them or is one of timm's ImageNet models."""
-    names = model.pretrained_cfg.get("label_names")
-    if isinstance(names, dict):
-        return [names.get(str(i), str(i)) for i in range(model.num_classes)]
-    if names:
-        return list(names)
-    subset = infer_imagenet_subset(model)
-    return list(ImageNetInfo(subset).label_names()) if subset else None

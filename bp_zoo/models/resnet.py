@@ -36,6 +36,11 @@ def architecture(backbone: str, block: str) -> str:
     return backbone if block == PLAIN else f"{backbone}_{block}"
 
 
+def parts_of(name: str) -> tuple[str, str]:
+    """The backbone and the block of an architecture. Any that is not the zoo's counts as plain."""
+    return ARCHITECTURES.get(name, (name, PLAIN))
+
+
 def _construct(backbone: str, block: str, options: dict[str, Any], **kwargs: Any) -> nn.Module:
     # The backbone is complete before the first block draws a random number, so a seed gives every block the
     # same backbone, and timm's initialisation of convolutions never reaches into a block.
@@ -65,7 +70,7 @@ def _create(name: str, backbone: str, block: str, pretrained: bool, kwargs: dict
         stored = {key: arguments.get(key, default) for key, default in defaults.items()}
         if changed := [f"{key}={stored[key]!r}" for key in options if options[key] != stored[key]]:
             raise ZooError(f"these weights were trained with {some(changed)} and mean nothing with another value")
-        options = {key: value for key, value in stored.items() if value != defaults[key]}
+        options = {key: arguments[key] for key in defaults if key in arguments}
     levels = len(CIFAR_BACKBONES[backbone]["layers"]) + 1 if backbone in CIFAR_BACKBONES else 5
     model = build_model_with_cfg(
         partial(_construct, backbone, block, options),

@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 
 from bp_zoo.console import note, progress
 from bp_zoo.data.preprocess import Pixels, Preprocessing
-from bp_zoo.errors import ZooError
+from bp_zoo.errors import Stopped, ZooError
 from bp_zoo.evaluation.scoring import accuracy, batch_size, places
 from bp_zoo.machine import batched, computing_in, threaded
 from bp_zoo.training.batches import Batches, cut
@@ -26,10 +26,6 @@ from bp_zoo.training.plan import Plan
 from bp_zoo.training.run_folder import Progress, RunFolder
 
 SAVE_SECONDS = 600  # within a long epoch
-
-
-class Stopped(ZooError):
-    """A signal ended the work, after it was saved."""
 
 
 @contextmanager

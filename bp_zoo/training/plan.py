@@ -12,13 +12,13 @@ from timm.models.resnet import BasicBlock, Bottleneck
 from bp_zoo.attention import PLAIN, find_block
 from bp_zoo.data.image_set import Hashes, ImageSet, digest
 from bp_zoo.data.labels import imagenet_classes
-from bp_zoo.data.preprocess import Preprocessing
+from bp_zoo.data.preprocess import Framing, Preprocessing
 from bp_zoo.data.sources import Source
 from bp_zoo.errors import ZooError
 from bp_zoo.models.cifar import CIFAR_BACKBONES
-from bp_zoo.models.folder import class_names, load_model
+from bp_zoo.models.names import check_name, class_names, load_model, options_of
 from bp_zoo.models.placement import last_norm
-from bp_zoo.models.resnet import ARCHITECTURES
+from bp_zoo.models.resnet import parts_of
 from bp_zoo.training.recipe import Recipe, load_recipe
 
 SMALL_SIDE = 64
@@ -40,13 +40,13 @@ class Request:
     @property
     def parts(self) -> tuple[str, str]:
         """The backbone and the block."""
-        name = self.model if ":" in self.model or "/" in self.model else self.model.partition(".")[0]
-        return ARCHITECTURES.get(name, (name, PLAIN))
+        return parts_of(self.model.partition(".")[0])
 
     def check(self) -> None:
         """Refuse what can be refused without reading any data."""
         if not 0 <= self.seed < 2**32:
             raise ZooError(f"the seed must be from 0 to {2**32 - 1}, not {self.seed}")
+        check_name(self.model)
         if self.options:
             if self.parts[1] == PLAIN:
                 raise ZooError(f"{self.model} has no block of the zoo, so it takes no options")
@@ -80,6 +80,7 @@ class Images:
     test: ImageSet
     test_hashes: Hashes
     facts: dict[str, Any]
+    _statistics: dict[Framing, Preprocessing] = field(default_factory=dict)
 
     @classmethod
     def of(cls, source: Source) -> "Images":
@@ -92,6 +93,18 @@ class Images:
             facts["held_out_of"] = digest(np.concatenate([train_hashes, test_hashes]))
         test = replace(test, labels=labels, classes=train.classes).take(np.argsort(test_hashes, kind="stable"))
         return cls(train.take(np.argsort(train_hashes, kind="stable")), test, np.sort(test_hashes), facts)
+
+    def standardising(self, framing: Framing) -> Preprocessing:
+        """Preprocessing by each channel's mean and deviation over the first training images."""
+        if framing not in self._statistics:
+            sample = range(min(len(self.train), STATISTICS_PIXELS // framing.input_size[1] ** 2))
+            pixels = np.stack([framing(self.train.image(i)) for i in sample]).reshape(-1, 3)
+            shares = np.stack([np.bincount(channel, minlength=256) for channel in pixels.T]) / len(pixels)
+            levels = np.arange(256) / 255
+            mean = shares @ levels
+            std = np.sqrt(np.maximum(shares @ levels**2 - mean**2, 1e-4))
+            self._statistics[framing] = Preprocessing(framing, *(tuple(v.round(4).tolist()) for v in (mean, std)))
+        return self._statistics[framing]
 
 
 @dataclass(frozen=True)
@@ -119,17 +132,15 @@ class Plan:
         for unit in model.modules() if not base else ():
             if isinstance(unit, BasicBlock | Bottleneck):
                 torch.nn.init.constant_(unit.get_parameter(f"{last_norm(unit)}.weight"), not recipe.zero_init_last)
-        _describe(model, recipe, images.train)
+        _describe(model, recipe, images)
         return cls(request, name, recipe, images, model, base)
 
     @property
     def identity(self) -> dict[str, Any]:
         """Two runs with equal identities are the same run."""
-        block = self.request.parts[1]
-        defaults = {} if block == PLAIN else find_block(block, {}).options
         return {
             "architecture": self.model.pretrained_cfg["architecture"],
-            "options": {key: value for key, value in self.request.options.items() if value != defaults[key]},
+            "options": options_of(self.model),
             "start": self.base and self.base["digest"],
             "seed": self.request.seed,
             "recipe": self.recipe.model_dump(),
@@ -149,9 +160,9 @@ def _base_of(model: Any) -> dict[str, Any]:
     return {"repo": repo, "license": cfg.get("license"), "digest": hashed.hexdigest()[:16]}
 
 
-def _describe(model: Any, recipe: Recipe, train: ImageSet) -> None:
+def _describe(model: Any, recipe: Recipe, images: Images) -> None:
     """Give the model the class names and the preprocessing that it is about to be trained with."""
-    own = Preprocessing.of(model)
+    own, train = Preprocessing.of(model), images.train
     channels, side, _ = own.framing.input_size
     if channels != 3:
         raise ZooError("training reads RGB images, and this model takes one channel")
@@ -164,15 +175,7 @@ def _describe(model: Any, recipe: Recipe, train: ImageSet) -> None:
         crop_pct=recipe.crop_pct or own.framing.crop_pct,
         interpolation=recipe.interpolation or own.framing.interpolation,
     )
-    chosen = replace(own, framing=framing)
-    if recipe.normalize == "data":
-        sample = range(min(len(train), STATISTICS_PIXELS // side**2))
-        pixels = np.stack([framing(train.image(i)) for i in sample]).reshape(-1, 3)
-        shares = np.stack([np.bincount(channel, minlength=256) for channel in pixels.T]) / len(pixels)
-        levels = np.arange(256) / 255
-        mean = shares @ levels
-        std = np.sqrt(np.maximum(shares @ levels**2 - mean**2, 1e-4))
-        chosen = replace(chosen, mean=tuple(mean.round(4).tolist()), std=tuple(std.round(4).tolist()))
+    chosen = images.standardising(framing) if recipe.normalize == "data" else replace(own, framing=framing)
     kept = ("architecture", "first_conv", "classifier", "fixed_input_size")
     cfg = {key: model.pretrained_cfg[key] for key in kept if key in model.pretrained_cfg} | chosen.as_cfg()
     cfg |= {"num_classes": len(train.classes), "label_names": train.classes}

@@ -135,3 +135,20 @@ class RunFolder:
         if not self.result.exists():
             raise ZooError(f"{self.path} holds no finished run")
         return read_record(self.description) | read_record(self.result)
+
+    def public_record(self) -> dict[str, Any]:
+        """The record with each local path cut to its last name, for leaderboards and model cards."""
+        record = self.record()
+        names = {key: Path(record[key]).name or "." for key in record.get("local", ())}
+        if "dataset" in names:
+            for split in ("train", "test"):
+                record["data"][split] = names["dataset"] + record["data"][split].partition(record["dataset"])[2]
+        return record | names
+
+
+def finished_runs(path: Path) -> list[RunFolder]:
+    """The finished runs in or below a folder."""
+    folders = [RunFolder(file.parent) for file in sorted(path.expanduser().glob("**/run.json"))]
+    if not (finished := [folder for folder in folders if folder.result.exists()]):
+        raise ZooError(f"{path} holds no finished run")
+    return finished

@@ -18,7 +18,9 @@ from bp_zoo.evaluation.cost import cost
 from bp_zoo.evaluation.scoring import summary
 from bp_zoo.files import sha256, write_json
 from bp_zoo.machine import best_device, choose_precision, cores, hardware, keep_freed_memory, using_threads, versions
-from bp_zoo.models.folder import WEIGHTS, load_model, save_model
+from bp_zoo.models.folder import WEIGHTS, save_model
+from bp_zoo.models.names import load_model
+from bp_zoo.models.resnet import parts_of
 from bp_zoo.training.loop import Loop, stop_requests
 from bp_zoo.training.plan import Images, Plan, Request
 from bp_zoo.training.run_folder import FORMAT, RunFolder, read_record, refuse_foreign
@@ -93,9 +95,11 @@ def _claim(stack: ExitStack, plan: Plan, folder: RunFolder, accelerator: Acceler
     """The first process takes the folder, and tells the others if it may not."""
     refusal = [""]
     if accelerator.is_main_process:
-        backbone, block = plan.request.parts
+        backbone, block = parts_of(plan.identity["architecture"])
         facts = {"model": plan.request.model, "backbone": backbone, "block": block, "base": plan.base}
         facts |= {"recipe_name": plan.recipe_name, "dataset": plan.request.data, "data": plan.images.facts}
+        given = {key: str(facts[key]).removeprefix("local-dir:") for key in ("model", "dataset", "recipe_name")}
+        facts["local"] = [key for key, text in given.items() if Path(text).expanduser().exists()]
         try:
             stack.enter_context(folder.claimed(plan.identity, facts | {"setup": setup, "versions": versions()}))
         except ZooError as error:
@@ -127,6 +131,7 @@ def _finish(plan: Plan, folder: RunFolder, accelerator: Accelerator, setup: dict
     if accelerator.is_main_process:
         result = {"format": FORMAT, **summary(found, plan.images.test_hashes), "sha256": sha256(folder.model / WEIGHTS)}
         result |= cost(exported, loop.learner.preprocessing.framing.input_size) | {"metrics": state.metrics}
+        result |= {"classes": exported.num_classes, "preprocessing": loop.learner.preprocessing.as_cfg()}
         last = {"setup": setup, "versions": versions()}
         if any(read_record(folder.description)[key] != value for key, value in last.items()):
             result["finished_with"] = last

@@ -1,0 +1,42 @@
+"""Arguments and output that several commands share."""
+
+import json
+from collections.abc import Iterable, Sequence
+from typing import Annotated, Any
+
+import typer
+from rich import box
+from rich.console import Console
+from rich.table import Table
+
+from bp_zoo.text import printable
+
+MODEL_HELP = "A timm name, hf-hub:ID, local-dir:FOLDER or a run folder."
+DATA_HELP = "cifar10, cifar100, imagenet, digits, a Hub data set id or a path."
+
+Model = Annotated[str, typer.Argument(help=MODEL_HELP)]
+Data = Annotated[str, typer.Option(help=DATA_HELP)]
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+RecipeName = Annotated[
+    str | None, typer.Option(help="A shipped recipe or a TOML file. By default one to suit the data.")
+]
+Epochs = Annotated[int | None, typer.Option(help="Stretch or shrink the recipe's schedule to this many epochs.")]
+Precision = Annotated[str, typer.Option(help="fp32, bf16, fp16, or auto for the fastest that the device has.")]
+Accumulate = Annotated[int, typer.Option(help="Cut each batch into this many pieces, to save memory.")]
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Print every cell whole, however narrow the terminal."""
+    table = Table(*header, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    for row in rows:
+        table.add_row(*map(printable, row))
+    Console(markup=False, highlight=False, emoji=False, width=10_000).print(table)
+
+
+def print_json(value: Any) -> None:
+    print(json.dumps(value, indent=1))
+
+
+def split_commas(values: Sequence[str] | None) -> list[str] | None:
+    """An option's values, whether it was repeated or they were joined by commas or spaces."""
+    return [word for value in values for word in value.replace(",", " ").split()] if values else None

@@ -1,0 +1,62 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import bp_zoo
+from bp_zoo.cli.common import DATA_HELP, Accumulate, Epochs, Precision, RecipeName, print_table, split_commas
+from bp_zoo.errors import ZooError, some
+from bp_zoo.text import printable
+
+Names = list[str] | None
+
+
+def _seeds(words: list[str] | None) -> int | list[int] | None:
+    if not words:
+        return None
+    if not all(word.isdecimal() for word in words):
+        raise ZooError("--seeds takes a count, such as 3, or a list, such as 0,1,2")
+    return int(words[0]) if len(words) == 1 and int(words[0]) else [int(word) for word in words]
+
+
+def run(
+    out: Annotated[Path, typer.Option(help="The comparison's folder. The same command resumes it.")],
+    data: Annotated[str | None, typer.Argument(help=DATA_HELP)] = None,
+    backbones: Annotated[
+        Names, typer.Option("--backbones", "--backbone", help="By default one to suit the images.")
+    ] = None,
+    blocks: Annotated[
+        Names, typer.Option("--blocks", "--block", help="As in bp,se,bp:pooling=avg. By default six.")
+    ] = None,
+    seeds: Annotated[Names, typer.Option(help="A count (3 by default), or a list such as 0,4.")] = None,
+    recipe: RecipeName = None,
+    epochs: Epochs = None,
+    file: Annotated[str | None, typer.Option(help="A comparison file, or paper-table1 to paper-table5.")] = None,
+    jobs: Annotated[int | None, typer.Option(help="Runs at once. By default one for each core or GPU.")] = None,
+    precision: Precision = "auto",
+    accumulate: Accumulate = 1,
+) -> None:
+    """Train the plain network and each block alike, and say which is best."""
+    from bp_zoo.leaderboard.tables import BRIEF, cells
+
+    result = bp_zoo.compare(
+        data,
+        out,
+        backbones=split_commas(backbones),
+        blocks=split_commas(blocks),
+        seeds=_seeds(split_commas(seeds)),
+        recipe=recipe,
+        epochs=epochs,
+        file=file,
+        jobs=jobs,
+        precision=precision,
+        accumulate=accumulate,
+    )
+    for board in result.boards:
+        print(f"\n{printable(board.title)}")
+        print_table(*cells(board.rows, BRIEF))
+    if result.boards:
+        print(printable(f"Plots and all figures are in {out / 'index.html'}"))
+        print(f"\n{result.verdict}")
+    if result.failures:
+        raise ZooError(f"these runs failed and are left out: {some(result.failures)}; the same command retries them")

@@ -1,0 +1,33 @@
+from typing import Annotated
+
+import typer
+
+import bp_zoo
+from bp_zoo.cli.common import MODEL_HELP, AsJson, Data, Precision, print_json, print_table
+from bp_zoo.models.folder import UNTRAINED
+
+
+def run(
+    models: Annotated[list[str], typer.Argument(help=MODEL_HELP)],
+    data: Data,
+    split: Annotated[
+        str | None, typer.Option(help="train, val, test, all or hold-out. By default val, else test.")
+    ] = None,
+    precision: Precision = "fp32",
+    as_json: AsJson = False,
+) -> None:
+    """Score models on labelled images."""
+    scores = bp_zoo.evaluate(models, data, split=split, precision=precision)
+    if as_json:
+        return print_json([{key: value for key, value in score.items() if key != "hits"} for score in scores])
+    rows = (
+        [
+            s["model"],
+            s["data"],
+            f"{s['top1']:.2f}",
+            f"{s['top5']:.2f}",
+            f"graft: {UNTRAINED}" * s["untrained_attention"],
+        ]
+        for s in scores
+    )
+    print_table(["Model", "Data", "Top-1", "Top-5", ""], rows)

@@ -1,0 +1,30 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import bp_zoo
+from bp_zoo.cli.common import AsJson, Model, print_json, print_table
+from bp_zoo.console import note
+from bp_zoo.models.folder import UNTRAINED
+
+
+def run(
+    model: Model,
+    images: Annotated[list[Path], typer.Argument(help="Image files, or folders of them.")],
+    top: Annotated[int, typer.Option(help="Classes to show for each image.")] = 5,
+    as_json: AsJson = False,
+) -> None:
+    """Name the likeliest classes of images."""
+    results = bp_zoo.predict(model, images, top=top)
+    if as_json:
+        print_json(results)
+    else:
+        rows = (
+            ["" if place else result["image"], f"{guess['probability']:.1%}", guess["description"]]
+            for result in results
+            for place, guess in enumerate(result["predictions"])
+        )
+        print_table(["Image", "Probability", "Class"], rows)
+    if results[0]["untrained_attention"]:
+        note(f"{model} is a graft: {UNTRAINED}.")

@@ -1,0 +1,1 @@
+"""Many paired runs, and what their differences are worth."""

@@ -1,0 +1,168 @@
+"""`compare`: train the plain network and each block under one recipe, and say whether any differs."""
+
+import os
+import queue
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import psutil
+import torch
+
+from bp_zoo.comparison.design import Design, Job
+from bp_zoo.comparison.estimate import Estimate, estimate, in_words
+from bp_zoo.comparison.verdict import sentence
+from bp_zoo.comparison.worker import Worker
+from bp_zoo.console import note, progress
+from bp_zoo.data.sources import open_source
+from bp_zoo.errors import Stopped, ZooError
+from bp_zoo.files import write_json
+from bp_zoo.leaderboard.boards import Board, make_boards
+from bp_zoo.leaderboard.report import as_frame, write_report
+from bp_zoo.machine import best_device, choose_precision, cores, keep_freed_memory, using_threads
+from bp_zoo.training.loop import stop_requests
+from bp_zoo.training.plan import Images, Plan
+from bp_zoo.training.run_folder import FORMAT, RunFolder, locked, refuse_foreign
+from bp_zoo.training.train import make_accelerator
+
+MARKER = "comparison.json"
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """A board for each backbone, the outcome in words, and the error of each run that failed."""
+
+    boards: list[Board]
+    verdict: str
+    failures: dict[str, str]
+
+    @property
+    def table(self) -> pd.DataFrame:
+        return as_frame(self.boards)
+
+
+def compare(
+    data: str | Path | None,
+    out: str | Path,
+    *,
+    backbones: Sequence[str] | None = None,
+    blocks: Sequence[str] | None = None,
+    seeds: int | Sequence[int] | None = None,
+    recipe: str | Path | None = None,
+    epochs: int | None = None,
+    file: str | Path | None = None,
+    jobs: int | None = None,
+    precision: str = "auto",
+    accumulate: int = 1,
+) -> Comparison:
+    """Train every backbone plain and with every block, for every seed, into `out`. Finished runs are kept.
+
+    A block may carry options: `"bp:pooling=avg"`. `seeds` is a count or a list. `file` is a comparison file, whose
+    keys the other arguments replace. `jobs` is the number of runs at once: by default one for each core or GPU.
+    """
+    if int(os.environ.get("WORLD_SIZE", 1)) > 1:
+        raise ZooError("compare starts one process for each GPU itself; run it without torchrun or accelerate launch")
+    if accumulate < 1 or (jobs is not None and jobs < 1):
+        raise ZooError("jobs and accumulate must be 1 or more")
+    lists = {"backbones": backbones, "blocks": blocks, "seeds": seeds}
+    given = {key: list(value) if isinstance(value, tuple | range) else value for key, value in lists.items()}
+    design = Design.of(file, data=data and str(data), recipe=recipe and str(recipe), epochs=epochs, **given)
+    settings: dict[str, Any] = {"precision": choose_precision(precision, best_device()), "accumulate": accumulate}
+    out = Path(out).expanduser()
+    refuse_foreign(out, MARKER)
+    images = Images.of(open_source(design.data))
+    runs = {job.folder: job for job in design.jobs(images.train)}
+    with locked(out):
+        epochs_of, estimates = _survey(list(runs.values()), images, out, jobs, settings)
+        write_json(out / MARKER, {"format": FORMAT, "runs": [folder.as_posix() for folder in runs]})
+        failures = {}
+        if estimates:
+            at_once = jobs or _runs_at_once(len(estimates), max(e.memory for e in estimates.values()))
+            seconds = [each.seconds for each in estimates.values()]
+            note(
+                f"{len(estimates)} of {len(runs)} runs to do with recipe {next(iter(runs.values())).request.recipe}, "
+                f"{at_once} at a time: about {in_words(max(sum(seconds) / at_once, *seconds))}"
+            )
+            pending = {folder: runs[folder] for folder in estimates}
+            failures = _train_all(pending, sum(epochs_of[folder] for folder in pending), out, at_once, settings)
+        records = [RunFolder(out / folder).record() for folder in runs if str(folder) not in failures]
+        boards = make_boards(records, [], {})
+        if boards:
+            write_report(out, boards, title="Comparison")
+    return Comparison(boards, sentence([standing for board in boards for standing in board.standings]), failures)
+
+
+def _runs_at_once(pending: int, memory: int) -> int:
+    if best_device().type != "cpu":
+        return min(pending, torch.accelerator.device_count())
+    return max(1, min(pending, cores(), psutil.virtual_memory().available // memory))
+
+
+def _survey(
+    runs: list[Job], images: Images, out: Path, jobs: int | None, settings: dict[str, Any]
+) -> tuple[dict[Path, int], dict[Path, Estimate]]:
+    """Check each run's folder before any run starts. Returns each run's epochs, and what is left of the unfinished."""
+    keep_freed_memory()
+    epochs, left = {}, {}
+    plans: dict[str, tuple[dict[str, Any], int]] = {}
+    whole: dict[str, Estimate] = {}
+    with progress("planning", len(runs)) as advance, using_threads(max(1, cores() // (jobs or len(runs)))):
+        for job in runs:
+            folder = RunFolder(out / job.folder)
+            pending = not folder.result.exists()
+            if job.variant not in plans or (pending and job.variant not in whole):
+                plan = Plan.of(job.request, images)
+                plans[job.variant] = plan.identity, plan.recipe.epochs
+                if pending:
+                    whole[job.variant] = estimate(plan, make_accelerator(folder), **settings)
+            identity, epochs[job.folder] = plans[job.variant]
+            folder.check(identity | {"seed": job.request.seed})
+            if pending:
+                share = 1 - folder.epochs_done() / epochs[job.folder]
+                left[job.folder] = Estimate(whole[job.variant].seconds * share, whole[job.variant].memory)
+            advance(1)
+    return epochs, left
+
+
+def _environment(slot: int, at_once: int) -> dict[str, str]:
+    """One worker's share of the machine."""
+    environment = {"OMP_NUM_THREADS": str(max(1, cores() // at_once))}
+    if gpus := torch.cuda.device_count():
+        visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+        environment["CUDA_VISIBLE_DEVICES"] = visible.split(",")[slot % gpus] if visible else str(slot % gpus)
+    return environment
+
+
+def _train_all(runs: dict[Path, Job], epochs: int, out: Path, at_once: int, settings: dict[str, Any]) -> dict[str, str]:
+    """Train the runs in worker processes, and return the failures."""
+    workers = [Worker(_environment(slot, at_once), out / "logs" / f"worker{slot}.log") for slot in range(at_once)]
+    idle: queue.SimpleQueue[Worker] = queue.SimpleQueue()
+    for worker in workers:
+        idle.put(worker)
+
+    def run(job: Job) -> str:
+        worker = idle.get()
+        problem = worker.train(asdict(job.request) | settings | {"out": str(out / job.folder)})
+        idle.put(worker)
+        if not worker.closed:
+            outcome = f"failed: {problem}" if problem else f"top-1 {RunFolder(out / job.folder).record()['top1']:.2f}"
+            note(f"{job.variant}, seed {job.request.seed}: {outcome}")
+        return problem
+
+    with stop_requests() as stop, ThreadPoolExecutor(at_once) as pool, progress("epochs", epochs) as advance:
+        try:
+            futures = {str(folder): pool.submit(run, job) for folder, job in runs.items()}
+            shown = 0
+            while wait(futures.values(), timeout=0.5).not_done:
+                if stop.is_set():
+                    raise Stopped("stopped and saved; run the same command to resume")
+                done = sum(RunFolder(out / folder).epochs_done() for folder in runs)
+                advance(done - shown)
+                shown = done
+        finally:
+            with ThreadPoolExecutor(at_once) as closers:
+                list(closers.map(Worker.close, workers))
+    return {folder: problem for folder, future in futures.items() if (problem := future.result())}

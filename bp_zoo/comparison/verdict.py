@@ -1,0 +1,105 @@
+"""Whether a block differs from the plain network by more than training's own noise."""
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy.special import stdtrit
+
+from bp_zoo.attention import PLAIN
+from bp_zoo.attention.options import block_label
+
+ALPHA = 0.05
+ONE_SEED, BETTER, WORSE, NOISE = "one seed, no verdict", "better", "worse", "within noise"
+
+
+@dataclass(frozen=True)
+class Difference:
+    """A block's mean lead over plain in points of top-1, and the half-width of its interval over seeds."""
+
+    mean: float
+    margin: float | None
+    seeds: int
+
+    @property
+    def verdict(self) -> str:
+        if self.margin is None:
+            return ONE_SEED
+        return NOISE if abs(self.mean) <= self.margin else BETTER if self.mean > 0 else WORSE
+
+
+def paired(differences: Sequence[float], images: int, comparisons: int) -> Difference:
+    """A paired t interval, widened by Bonferroni's rule so that all `comparisons` hold together at 95%."""
+    seeds, mean = len(differences), float(np.mean(differences))
+    if seeds < 2:
+        return Difference(mean, None, seeds)
+    # Accuracy moves in whole images, so a few seeds can agree exactly by chance. That is not certainty.
+    deviation = max(float(np.std(differences, ddof=1)), 100 / images)
+    return Difference(mean, stdtrit(seeds - 1, 1 - ALPHA / 2 / comparisons) * deviation / math.sqrt(seeds), seeds)
+
+
+@dataclass(frozen=True)
+class Standing:
+    """One variant's runs by seed, and how they compare with the plain network's."""
+
+    backbone: str
+    block: str
+    runs: dict[int, dict[str, Any]]
+    plain: dict[int, dict[str, Any]]
+    difference: Difference | None
+
+    def mean(self, key: str) -> float:
+        return float(np.mean([run[key] for run in self.runs.values()]))
+
+    @property
+    def spread(self) -> float | None:
+        """The standard deviation of top-1 over seeds."""
+        return float(np.std([run["top1"] for run in self.runs.values()], ddof=1)) if len(self.runs) > 1 else None
+
+    @property
+    def first(self) -> dict[str, Any]:
+        return self.runs[min(self.runs)]
+
+
+def standings(records: Sequence[dict[str, Any]]) -> list[Standing]:
+    """Run records that share their data and recipe, grouped into variants: by backbone, then best first."""
+    groups: dict[tuple[str, str], dict[int, dict[str, Any]]] = defaultdict(dict)
+    for record in sorted(records, key=lambda record: record["seed"]):
+        groups[record["backbone"], block_label(record["block"], record["options"])][record["seed"]] = record
+    comparisons = sum(block != PLAIN for _, block in groups)
+    found = []
+    for (backbone, block), runs in groups.items():
+        plain = groups.get((backbone, PLAIN), {})
+        leads = [runs[seed]["top1"] - plain[seed]["top1"] for seed in runs if seed in plain and block != PLAIN]
+        difference = paired(leads, runs[min(runs)]["images"], comparisons) if leads else None
+        found.append(Standing(backbone, block, runs, plain, difference))
+    return sorted(found, key=lambda standing: (standing.backbone, -standing.mean("top1"), standing.block))
+
+
+def sentence(found: Sequence[Standing]) -> str:
+    """The outcome in plain words: one sentence for each backbone."""
+    backbones = list(dict.fromkeys(standing.backbone for standing in found))
+    outcomes = [_outcome({s.block: s.difference for s in found if s.backbone == b and s.difference}) for b in backbones]
+    if len(backbones) > 1:
+        return " ".join(f"On {backbone}, {outcome}." for backbone, outcome in zip(backbones, outcomes, strict=True))
+    return f"Verdict: {outcomes[0] if outcomes else _outcome({})}."
+
+
+def _outcome(differences: dict[str, Difference]) -> str:
+    if not differences:
+        return "no block has a plain run to be compared with"
+    ranked = sorted(differences, key=lambda block: -differences[block].mean)
+    better, worse, single = ([b for b in ranked if differences[b].verdict == v] for v in (BETTER, WORSE, ONE_SEED))
+    if len(single) == len(ranked):
+        return ONE_SEED
+    if better:
+        lead = differences[better[0]]
+        text = f"{better[0]} wins, {lead.mean:.2f} ± {lead.margin:.2f} points above the plain network"
+        text += f"; also above it: {', '.join(better[1:])}" * (len(better) > 1)
+    else:
+        text = f"no block {'beats' if worse else 'differs from'} the plain network beyond noise"
+    text += f"; below it: {', '.join(worse)}" * bool(worse)
+    return text + f"; one seed only: {', '.join(single)}" * bool(single)

@@ -1,0 +1,1 @@
+"""Recorded results, and everything that is generated from them."""

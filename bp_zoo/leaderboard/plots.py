@@ -1,0 +1,107 @@
+"""One picture for each ranked board: accuracy against cost, differences from plain, and training curves."""
+
+import hashlib
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from bp_zoo.attention import BLOCKS, PLAIN
+from bp_zoo.files import replacing
+from bp_zoo.leaderboard.boards import Board, Row
+from bp_zoo.text import printable
+
+COSTS = (
+    ("params", "Parameters (M)", 1e-6, 1),
+    ("flops", "FLOPs (M)", 1e-6, 1),
+    ("images_per_second", "Measured images a second", 1, -1),
+)
+PALETTE = ("#d55e00", "#0072b2", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#882255", "#999933", "#332288")
+
+
+def pareto(points: Sequence[tuple[float, float]]) -> list[tuple[float, float]]:
+    """The (cost, accuracy) points that no other matches on one and beats on the other, cheapest first."""
+    front: list[tuple[float, float]] = []
+    for cost, accuracy in sorted(points, key=lambda point: (point[0], -point[1])):
+        if not front or accuracy > front[-1][1]:
+            front.append((cost, accuracy))
+    return front
+
+
+def _colours(rows: Sequence[Row]) -> dict[str, str]:
+    """A block keeps its colour from board to board."""
+    order = list(dict.fromkeys([*BLOCKS, *sorted(row["block"] for row in rows if row["block"] != PLAIN)]))
+    return {PLAIN: "black"} | {block: PALETTE[i % len(PALETTE)] for i, block in enumerate(order)}
+
+
+def _against_cost(axes: Any, rows: Sequence[Row], key: str, label: str, unit: float, sign: int) -> None:
+    colours = _colours(rows)
+    for row in rows:
+        errors = [[row["top1"] - row["top1_low"]], [row["top1_high"] - row["top1"]]]
+        axes.errorbar(row[key] * unit, row["top1"], errors, fmt="o", color=colours[row["block"]], lw=0.8, capsize=2)
+    front = np.array(pareto([(sign * row[key] * unit, row["top1"]) for row in rows]))
+    axes.plot(sign * front[:, 0], front[:, 1], "--o", color="grey", mfc="none", ms=12, lw=1, drawstyle="steps-post")
+    axes.set(xlabel=label, ylabel="Top-1 (%)")
+    axes.ticklabel_format(useOffset=False)
+    axes.locator_params(axis="x", nbins=5)
+
+
+def _differences(axes: Any, rows: Sequence[Row]) -> None:
+    colours, rows = _colours(rows), [row for row in rows if row["difference"] is not None]
+    for y, row in enumerate(rows):
+        colour = colours[row["block"]]
+        axes.errorbar(row["difference"], y, xerr=row["image_margin"], color=colour, lw=7, alpha=0.3)
+        axes.errorbar(row["difference"], y, xerr=row["seed_margin"], color=colour, fmt="o", lw=1.2, capsize=4)
+    axes.axvline(0, color="black", lw=0.8)
+    axes.set_yticks(range(len(rows)), [row["block"] for row in rows])
+    axes.set(ylim=(len(rows) - 0.5, -0.5), xlabel="Top-1 minus plain (points)")
+    seeds = "whiskers: seeds" if any(row["seed_margin"] for row in rows) else "one seed, so no interval over seeds"
+    axes.set_title(f"Band: test images; {seeds}", fontsize=9)
+
+
+def _curves(axes: Any, board: Board, figure: str, label: str) -> None:
+    colours = _colours(board.rows)
+    for standing in board.standings:
+        for split, style in (("test", "-"), ("train", ":")):
+            values = np.mean([[m[f"{split}_{figure}"] for m in run["metrics"]] for run in standing.runs.values()], 0)
+            axes.plot(range(1, len(values) + 1), values, style, color=colours[standing.block], lw=1, marker=".", ms=2)
+    axes.set(xlabel="Epoch", ylabel=label)
+    axes.locator_params(axis="x", integer=True)
+    axes.set_title("Solid: test; dotted: training", fontsize=9)
+
+
+def draw(board: Board, path: Path) -> None:
+    """Write the board's picture, unless the one there shows the same figures: renderers differ in their bytes."""
+    curves = [[run["metrics"] for run in standing.runs.values()] for standing in board.standings]
+    shown = [{key: round(v, 6) if isinstance(v, float) else v for key, v in row.items()} for row in board.rows]
+    stamp = hashlib.sha256(ascii((board.title, shown, curves, Path(__file__).read_text())).encode()).hexdigest()
+    if path.exists():
+        with Image.open(path) as old:
+            if old.info.get("Source") == stamp:
+                return
+    from matplotlib.figure import Figure  # slow to import
+    from matplotlib.lines import Line2D
+
+    figure = Figure(figsize=(12, 7.2), layout="constrained")
+    top, bottom = figure.subplots(2, 3)
+    for axes, (key, *rest) in zip(top, COSTS, strict=True):
+        if measured := [row for row in board.rows if row[key]]:
+            _against_cost(axes, measured, key, *rest)
+        else:
+            axes.set_axis_off()
+            axes.text(0.5, 0.5, "Speed was not measured", ha="center", color="grey")
+    top[0].set_title("Bars: 95% over test images; rings: Pareto front", fontsize=9)
+    if any(row["difference"] is not None for row in board.rows):
+        _differences(bottom[0], board.rows)
+    else:
+        bottom[0].set_axis_off()
+    _curves(bottom[1], board, "top1", "Top-1 (%)")
+    _curves(bottom[2], board, "loss", "Loss")
+    colours = _colours(board.rows)
+    keys = [Line2D([], [], color=colours[row["block"]], marker="o", label=row["block"]) for row in board.rows]
+    figure.legend(handles=keys, loc="outside lower center", ncols=8, frameon=False)
+    figure.suptitle(printable(board.title), parse_math=False)
+    with replacing(path) as scratch:
+        figure.savefig(scratch, format="png", dpi=90, metadata={"Software": None, "Source": stamp})

@@ -1,0 +1,167 @@
+"""`update_leaderboard`: score the zoo's weights again, record what changed, and write the boards."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import pandas as pd
+
+from bp_zoo.attention import BLOCKS, PLAIN
+from bp_zoo.console import note, progress
+from bp_zoo.errors import Unreachable, ZooError, some
+from bp_zoo.evaluation.evaluate import evaluate
+from bp_zoo.evaluation.speed import measure_speed
+from bp_zoo.leaderboard.boards import Board, make_boards, speed_subject
+from bp_zoo.leaderboard.project import write_project_files
+from bp_zoo.leaderboard.records import Record, Records
+from bp_zoo.leaderboard.report import as_frame, write_report
+from bp_zoo.machine import versions
+from bp_zoo.models.index import checkout, read_index
+from bp_zoo.models.names import full_name, load_model
+from bp_zoo.models.resnet import architecture
+from bp_zoo.training.run_folder import finished_runs, refuse_foreign
+
+TOLERANCE = 2  # images: another processor rounds differently
+EXACT = ("params", "macs", "sha256", "data_digest")
+
+
+@dataclass(frozen=True)
+class Leaderboard:
+    """The boards, and the data sets whose recorded rows could not be scored again, with the reason."""
+
+    boards: list[Board]
+    kept: dict[str, str]
+
+    @property
+    def table(self) -> pd.DataFrame:
+        return as_frame(self.boards)
+
+
+def zoo_models() -> dict[str, list[str]]:
+    """Every trained weight, and the ResNet-18 and ResNet-50 variants at their default tags, by data set."""
+    models = defaultdict(list)
+    for backbone in ("resnet18", "resnet50"):
+        models["imagenet"] += [full_name(architecture(backbone, block)) for block in (PLAIN, *BLOCKS)]
+    for name, entry in read_index().items():
+        models[entry["run"]["dataset"]].append(name)
+    return models
+
+
+def update_leaderboard(
+    out: str | Path | None = None,
+    *,
+    models: Sequence[str] = (),
+    data: str | None = None,
+    runs: Sequence[str | Path] = (),
+    evaluate_again: bool = True,
+    speed: bool = False,
+    check: bool = False,
+) -> Leaderboard:
+    """Score the weights on a board again and write its files into `out`, by default `leaderboard`.
+
+    `data` limits the scoring to one data set. With `models` too, those are scored on it and added to the board, and
+    nothing else is. `runs` are run or comparison folders to record. `check` writes nothing and raises if a recorded
+    figure has moved. `speed` measures the speeds again.
+    """
+    root = checkout()
+    folder = Path(out or "leaderboard").expanduser()
+    if models and not data:
+        raise ZooError("say which data to score the models on, with --data")
+    if check and (models or runs or speed or not evaluate_again):
+        raise ZooError("--check only scores the recorded rows again; it goes with --data and --out alone")
+    records = Records(folder)
+    refuse_foreign(folder, records.folder.name)
+    new_runs = [run.public_record() for path in runs for run in finished_runs(Path(path))]
+    recorded = {(score["dataset"], score["model"]): score for score in records.scores()}
+    own = records.is_own() or (bool(models) and not records.folder.exists())
+    wanted = {data: [full_name(model) for model in models]} if data and models else {}
+    if evaluate_again and not models:
+        wanted = _wanted(list(recorded), {} if own else zoo_models(), data)
+    kept: dict[str, str] = {}
+    scores = list(_scored(wanted, kept, strict=bool(models)))
+    if check:
+        _check(scores, recorded)
+    else:
+        records.open(own)
+        for run in new_runs:
+            records.put_run(run)
+        for score in scores:
+            if _supersedes(score, recorded.get((score["dataset"], score["model"]))):
+                records.put_score(score)
+        if speed:
+            _measure(records)
+    boards = make_boards(records.runs(), records.scores(), records.speeds())
+    if not boards:
+        raise ZooError(f"{folder} has no recorded rows, and none could be scored")
+    if not check:
+        write_report(folder, boards, title="Leaderboard" if own else "The bp-zoo leaderboard", paper=not own)
+        if root and folder.resolve() == (root / "leaderboard").resolve():
+            write_project_files(root, boards)
+    return Leaderboard(boards, kept)
+
+
+def _wanted(recorded: list[tuple[str, str]], zoo: dict[str, list[str]], data: str | None) -> dict[str, list[str]]:
+    wanted = defaultdict(list, zoo)
+    for dataset, model in recorded:
+        wanted[dataset].append(model)
+    if data and data not in wanted:
+        raise ZooError(f"no row is for {data!r}; the board's data sets are {', '.join(wanted)}")
+    return {name: list(dict.fromkeys(names)) for name, names in wanted.items() if data in (None, name)}
+
+
+def _scored(wanted: dict[str, list[str]], kept: dict[str, str], strict: bool) -> Iterator[Record]:
+    for dataset, names in wanted.items():
+        try:
+            yield from (score | {"dataset": dataset, "versions": versions()} for score in evaluate(names, dataset))
+        except Unreachable as error:
+            if strict:
+                raise
+            kept[dataset] = str(error)
+            note(f"{dataset} keeps its recorded rows, not scored again: {error}")
+
+
+def _moves(score: Record, old: Record) -> list[str]:
+    """How a score differs from its record by more than rounding."""
+    moved = [key for key in EXACT if score[key] != old[key]]
+    moved += [key for key in ("top1", "top5") if round(abs(score[key] - old[key]) * old["images"] / 100) > TOLERANCE]
+    return [f"{score['model']}: {key} is {score[key]}, recorded {old[key]}" for key in moved]
+
+
+def _supersedes(score: Record, old: Record | None) -> bool:
+    if old and score["images"] < old["images"]:
+        note(f"{score['model']} keeps its recorded row: that is on {old['data']}, and here is only {score['data']}")
+        return False
+    return not old or any(score[key] != old[key] for key in (*EXACT, "top1", "top5", "preprocessing"))
+
+
+def _check(scores: list[Record], recorded: dict[tuple[str, str], Record]) -> None:
+    if not scores:
+        raise ZooError("nothing was checked, because no data set could be reached")
+    problems = []
+    for score in scores:
+        old = recorded.get((score["dataset"], score["model"]))
+        if old and old["data_digest"] != score["data_digest"]:
+            problems.append(f"{score['data']} is not the recorded {old['data']}")
+        else:
+            problems += _moves(score, old) if old else [f"{score['model']} has no recorded row"]
+    if problems:
+        raise ZooError(f"the records do not hold: {some(dict.fromkeys(problems), 5)}")
+    note(f"{len(scores)} recorded rows hold, to within {TOLERANCE} images")
+
+
+def _measure(records: Records) -> None:
+    subjects = {}
+    for record in records.runs() + records.scores():
+        size = record["preprocessing"]["input_size"]
+        subjects[speed_subject(record["architecture"], record["options"], size[1], record["params"])] = record
+    with progress("measuring speed", len(subjects)) as advance:
+        for subject, record in subjects.items():
+            if "seed" in record:
+                model = load_model(
+                    record["architecture"], pretrained=False, num_classes=record["classes"], **record["options"]
+                )
+            else:
+                model = load_model(record["model"])
+            records.put_speed({"subject": subject} | measure_speed(model, record["preprocessing"]["input_size"]))
+            advance(1)

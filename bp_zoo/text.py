@@ -1,0 +1,43 @@
+"""Keeping users' text as text in Markdown, spreadsheets, terminals and templates."""
+
+import re
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+
+def printable(text: object) -> str:
+    """On one line, without control characters."""
+    return re.sub(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]", " ", str(text))
+
+
+def markdown(text: object) -> str:
+    """Escaped for a paragraph or a table cell. An underscore inside a word is harmless, and stays."""
+    plain = printable(text).replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
+    return re.sub(r"[\\`*\[\]|~$#]|(?<![^\W_])_|_(?![^\W_])|:(?=//)", r"\\\g<0>", plain)
+
+
+def markdown_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    lines = [[markdown(cell) for cell in row] for row in (header, *rows)]
+    lines.insert(1, ["---"] * len(header))
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+
+
+def spreadsheet(value: Any) -> Any:
+    """A cell that no spreadsheet will run as a formula."""
+    return f"'{value}" if isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@")) else value
+
+
+def render(package: str, template: str, **values: Any) -> str:
+    """Fill a template from a package's `templates` folder. HTML is escaped; Markdown has the filter `md`."""
+    from jinja2 import Environment, PackageLoader, StrictUndefined, select_autoescape
+
+    environment = Environment(
+        loader=PackageLoader(package),
+        autoescape=select_autoescape(),
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+    )
+    environment.filters["md"] = markdown
+    return environment.get_template(template).render(values)
