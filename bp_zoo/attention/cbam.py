@@ -30,6 +30,6 @@ class ConvolutionalBlockAttention(Attention):
         return x * self.spatial_gate(self.norm(self.conv(maps)))
 
     def neutralise(self) -> float:
-        zero(self.mlp.fc2)
+        self.mlp.silence()
         zero(self.norm)
         return 0.25

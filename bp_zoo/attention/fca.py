@@ -6,7 +6,7 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 
-from bp_zoo.attention.base import Attention, Excitation, Site, zero
+from bp_zoo.attention.base import Attention, Excitation, Site
 from bp_zoo.attention.pooling import global_mean, scale_channels
 
 # The 16 best frequencies of a 7x7 grid: along the height, and along the width.
@@ -63,5 +63,5 @@ class FrequencyChannelAttention(Attention):
         return scale_channels(x, self.gate(self.grid * self.mlp(spectrum(x, self.frequencies, self.grid))))
 
     def neutralise(self) -> float:
-        zero(self.mlp.fc2)
+        self.mlp.silence()
         return 0.5

@@ -5,18 +5,36 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 
+def widened(x: Tensor) -> Tensor:
+    """In fp32 at least."""
+    return x.to(torch.promote_types(x.dtype, torch.float32))
+
+
 @torch.fx.wrap
+def wide_mean(x: Tensor) -> Tensor:
+    """GAP, in fp32 at least."""
+    if x.is_cpu and x.dtype != torch.float16 and x.stride(1) == 1:
+        # Whole rows first. A few channels at a time do not fill the processor's vectors, forward or backward.
+        return widened(x.permute(0, 2, 3, 1).sum(1)).mean(1) / x.shape[2]
+    return widened(x.mean((2, 3)))
+
+
 def global_mean(x: Tensor) -> Tensor:
     """GAP."""
-    if x.is_cpu:  # `mean` and its gradient are ten times slower on narrow channels-last maps
-        return F.avg_pool2d(x, (x.shape[2], x.shape[3])).flatten(1)
-    return x.mean((2, 3))
+    return wide_mean(x).to(x.dtype)
 
 
 @torch.fx.wrap
+def _peaks(x: Tensor) -> Tensor:
+    peaks = F.max_pool2d(x, (x.shape[2], x.shape[3]))
+    if x.stride(1) == 1:
+        peaks = peaks.permute(0, 2, 3, 1)  # a 1x1 map has no layout of its own: this gives its gradient the input's
+    return peaks
+
+
 def global_max(x: Tensor) -> Tensor:
     """GMP. Of several equal maxima, the first receives the gradient."""
-    return F.max_pool2d(x, (x.shape[2], x.shape[3])).flatten(1)
+    return _peaks(x).flatten(1)
 
 
 def scale_channels(x: Tensor, gate: Tensor) -> Tensor:

@@ -2,7 +2,7 @@
 
 from torch import Tensor, nn
 
-from bp_zoo.attention.base import Attention, Excitation, zero
+from bp_zoo.attention.base import Attention, Excitation
 from bp_zoo.attention.pooling import global_mean, scale_channels
 
 
@@ -18,5 +18,5 @@ class SqueezeExcitation(Attention):
         return scale_channels(x, self.gate(self.mlp(global_mean(x))))
 
     def neutralise(self) -> float:
-        zero(self.mlp.fc2)
+        self.mlp.silence()
         return 0.5

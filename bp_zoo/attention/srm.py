@@ -5,18 +5,21 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from bp_zoo.attention.base import Attention, zero
-from bp_zoo.attention.pooling import global_mean, scale_channels
+from bp_zoo.attention.pooling import scale_channels, wide_mean
 
 
 @torch.fx.wrap
 def style(x: Tensor) -> tuple[Tensor, Tensor]:
     """Each channel's mean and unbiased deviation. A 1x1 map has variance 0, where the authors' block gives NaN."""
-    x = x.to(torch.promote_types(x.dtype, torch.float32))  # squares overflow fp16 from 256 up
+    if x.dtype == torch.float16:  # its squares overflow from 256 up
+        x = x.float()
     positions = x.shape[2] * x.shape[3]
-    mean = global_mean(x)
-    centred = x - mean[:, :, None, None]
-    variance = (centred * centred).sum((2, 3)) / max(positions - 1, 1)
-    return mean, (variance + 1e-5).sqrt()
+    mean = wide_mean(x)
+    # Any constant shift leaves a variance alone. One near the mean keeps it precise, and needs no gradient.
+    shift = mean.detach().to(x.dtype)
+    shifted = x - shift[:, None, None, :].repeat(1, 1, x.shape[3], 1).permute(0, 3, 1, 2)
+    variance = (wide_mean(shifted * shifted) - (mean - shift).square()).clamp(min=0)
+    return mean, (variance * (positions / max(positions - 1, 1)) + 1e-5).sqrt()
 
 
 @torch.fx.wrap
