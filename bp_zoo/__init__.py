@@ -10,6 +10,7 @@ from bp_zoo.models.add import add_attention
 _LAZY = {
     "compare": "bp_zoo.comparison.compare",
     "evaluate": "bp_zoo.evaluation.evaluate",
+    "gate_values": "bp_zoo.evaluation.gates",
     "list_models": "bp_zoo.models.listing",
     "predict": "bp_zoo.evaluation.predict",
     "save_model": "bp_zoo.models.folder",

@@ -73,7 +73,9 @@ class Handler(BaseHTTPRequestHandler):
                     return self.reply(200, *method(self, *match.groups()))
             raise Refusal(404, "EntryNotFound")
         except Refusal as refusal:
-            self.reply(refusal.args[0], {"error": "refused", "url": self.hub.url + "/a/b"}, {"X-Error-Code": refusal.args[1]})
+            self.reply(
+                refusal.args[0], {"error": "refused", "url": self.hub.url + "/a/b"}, {"X-Error-Code": refusal.args[1]}
+            )
 
     do_GET = do_HEAD = do_POST = do_PUT = serve
 
@@ -101,14 +103,20 @@ class Handler(BaseHTTPRequestHandler):
         name = f"{asked['organization']}/{asked['name']}"
         if name in self.hub.repos:
             raise Refusal(409, "")
-        self.hub.add(name, {".gitattributes": b"\n"}, private=bool(asked.get("private") or asked.get("visibility") == "private"))
+        self.hub.add(
+            name, {".gitattributes": b"\n"}, private=bool(asked.get("private") or asked.get("visibility") == "private")
+        )
         return ({"url": f"{self.hub.url}/{name}"},)
 
     def info(self, name):
         repo = self.repo(name)
         siblings = []
         for path, content in repo.files.items():
-            entry = {"rfilename": path, "size": len(content), "blobId": hashlib.sha1(b"blob %d\0" % len(content) + content).hexdigest()}
+            entry = {
+                "rfilename": path,
+                "size": len(content),
+                "blobId": hashlib.sha1(b"blob %d\0" % len(content) + content).hexdigest(),
+            }
             if path.endswith(".safetensors"):
                 entry["lfs"] = {"sha256": hashlib.sha256(content).hexdigest(), "size": len(content), "pointerSize": 1}
             siblings.append(entry)
@@ -118,7 +126,13 @@ class Handler(BaseHTTPRequestHandler):
         self.writer()
         paths = [file["path"] for file in json.loads(self.body)["files"]]
         mode = {True: "lfs", False: "regular"}
-        return ({"files": [{"path": p, "uploadMode": mode[p.endswith(".safetensors")], "shouldIgnore": False} for p in paths]},)
+        return (
+            {
+                "files": [
+                    {"path": p, "uploadMode": mode[p.endswith(".safetensors")], "shouldIgnore": False} for p in paths
+                ]
+            },
+        )
 
     def batch(self):
         objects = json.loads(self.body)["objects"]
@@ -135,7 +149,9 @@ class Handler(BaseHTTPRequestHandler):
         for line in map(json.loads, self.body.splitlines()):
             value = line["value"]
             if line["key"] in ("file", "lfsFile"):
-                files[value["path"]] = self.hub.blobs[value["oid"]] if "oid" in value else base64.b64decode(value["content"])
+                files[value["path"]] = (
+                    self.hub.blobs[value["oid"]] if "oid" in value else base64.b64decode(value["content"])
+                )
         head = self.repo(name).commit(files).head
         return ({"commitUrl": f"{self.hub.url}/{name}/commit/{head}", "commitOid": head},)
 

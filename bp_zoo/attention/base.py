@@ -59,12 +59,13 @@ class Excitation(nn.Module):
     def forward(self, v: Tensor) -> Tensor:
         return self.fc2(self.fc1(v).relu())
 
-    def silence(self) -> None:
-        """Give zero for every input, yet be able to learn."""
+    def silence(self, input_scale: float = 1.0) -> None:
+        """Give zero for every input, yet learn at the usual pace from inputs that many times the usual size."""
         zero(self.fc2)
         # Hidden units in opposite pairs: were all four off, as happens by chance, no gradient would ever arrive.
         weight, half = self.fc1.weight.detach(), self.fc1.out_features // 2
         weight[half : 2 * half] = -weight[:half]
+        weight /= input_scale
 
 
 def zero(layer: nn.Module) -> None:

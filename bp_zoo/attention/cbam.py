@@ -30,6 +30,6 @@ class ConvolutionalBlockAttention(Attention):
         return x * self.spatial_gate(self.norm(self.conv(maps)))
 
     def neutralise(self) -> float:
-        self.mlp.silence()
+        self.mlp.silence(4)  # two poolings, of a branch that is raised twice as much as for one gate
         zero(self.norm)
         return 0.25

@@ -63,5 +63,5 @@ class FrequencyChannelAttention(Attention):
         return scale_channels(x, self.gate(self.grid * self.mlp(spectrum(x, self.frequencies, self.grid))))
 
     def neutralise(self) -> float:
-        self.mlp.silence()
+        self.mlp.silence(self.grid)
         return 0.5

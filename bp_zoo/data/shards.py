@@ -61,6 +61,8 @@ def _webdataset(path: Path) -> Pack:
                 images[key] = Blob(str(path), member.offset_data, member.size, f"{path}, member {member.name}")
             elif kind in (".cls", ".json") and (content := archive.extractfile(member)):
                 labels[key][kind] = int(content.read()) if kind == ".cls" else json.load(content).get("label")
+        if archive.offset + 2 * tarfile.BLOCKSIZE > path.stat().st_size:  # tarfile takes a cut for the end
+            raise tarfile.ReadError("it is cut short")
     found = []
     for key, blob in images.items():
         if (label := labels[key].get(".cls", labels[key].get(".json"))) is None:

@@ -48,7 +48,7 @@ def _rows(table: Path, find: _Finder) -> tuple[list[Row], int | None]:
         text = table.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError as error:
         raise ZooError(f"{table} is not UTF-8 text; save it as 'CSV UTF-8'") from error
-    best: tuple[tuple[int, int], list[Row], int | None] = ((0, 0), [], None)
+    best: tuple[tuple[int, ...], list[Row], int | None] = ((), [], None)
     for separator in ",;\t|":
         reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
         rows = [(reader.line_num, [cell.strip() for cell in cells]) for cells in reader if "".join(cells).strip()]
@@ -58,7 +58,8 @@ def _rows(table: Path, find: _Finder) -> tuple[list[Row], int | None]:
                 hits[column].update(find(cell)[:1])
         for column, images in hits.items():
             # Between a row number and a file called 7.jpg, the cell with a suffix is the file.
-            score = len(images), sum(suffix(cells[column]) in SUFFIXES for _, cells in rows if column < len(cells))
+            suffixes = sum(suffix(_cell(cells, column)) in SUFFIXES for _, cells in rows)
+            score = len(images), sum(len(cells) > 1 for _, cells in rows), suffixes
             if images and score > best[0]:
                 best = score, rows, column
     return best[1], best[2]

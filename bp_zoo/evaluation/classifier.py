@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from bp_zoo.data.labels import imagenet_classes
 from bp_zoo.data.preprocess import Preprocessing
 from bp_zoo.errors import ZooError
 from bp_zoo.evaluation.cost import cost
@@ -44,3 +45,17 @@ class Classifier:
         """Logits of framed uint8 images."""
         with computing_in(self.precision, self.device):
             return self.model(self.preprocessing.normalise(pixels)).float()
+
+    def guesses(self, pixels: Tensor, top: int) -> list[list[dict[str, Any]]]:
+        """Each image's likeliest classes, best first."""
+        best = self(pixels).softmax(1).topk(min(top, self.model.num_classes))
+        return [
+            [self._labels[output] | {"probability": p} for output, p in zip(outputs, probabilities, strict=True)]
+            for outputs, probabilities in zip(best.indices.tolist(), best.values.tolist(), strict=True)
+        ]
+
+    @cached_property
+    def _labels(self) -> list[dict[str, Any]]:
+        descriptions = imagenet_classes() | self.model.pretrained_cfg.get("label_descriptions", {})
+        names = self.classes or map(str, range(self.model.num_classes))
+        return [{"label": name, "description": descriptions.get(name, name)} for name in names]

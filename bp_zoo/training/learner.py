@@ -1,5 +1,6 @@
 """A model with its optimiser: one step, and the state that a checkpoint holds."""
 
+import math
 from collections import defaultdict
 from contextlib import nullcontext
 from typing import Any
@@ -22,12 +23,17 @@ from bp_zoo.training.recipe import Recipe
 def make_optimizer(model: Any, recipe: Recipe) -> torch.optim.Optimizer:
     """Parameters in groups by their peak rate and their weight decay."""
     blocks = attention_blocks(model).values()
-    new = {p for layer in (*blocks, model.get_classifier()) if isinstance(layer, nn.Module) for p in layer.parameters()}
+    peaks: dict[nn.Parameter, float] = {}
+    if recipe.head_lr:
+        peaks |= dict.fromkeys(model.get_classifier().parameters(), recipe.head_lr)
+    if recipe.gate_lr:
+        # Adam's step on a layer's output grows with its number of inputs, and would saturate the wide gates.
+        peaks |= {p: recipe.gate_lr / math.sqrt(p[0].numel()) for block in blocks for p in block.parameters()}
     exempt = {p for block in blocks for p in block.undecayed()}
     grouped = defaultdict(list)
     for p in model.parameters():
         decays = p not in exempt and (recipe.decay_norms or p.ndim > 1)
-        grouped[recipe.new_lr if recipe.new_lr and p in new else recipe.lr, recipe.weight_decay * decays].append(p)
+        grouped[peaks.get(p, recipe.lr), recipe.weight_decay * decays].append(p)
     groups = [{"params": params, "peak": peak, "weight_decay": decay} for (peak, decay), params in grouped.items()]
     if recipe.optimizer == "adamw":
         return torch.optim.AdamW(groups, betas=(recipe.momentum, 0.999), fused=True)

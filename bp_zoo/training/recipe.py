@@ -24,7 +24,8 @@ class Recipe(Settings):
     zero_init_last: bool = False
 
     optimizer: Literal["sgd", "adamw"] = "sgd"
-    new_lr: float | None = Field(None, gt=0)
+    head_lr: float | None = Field(None, gt=0)
+    gate_lr: float | None = Field(None, gt=0)
     momentum: Share = 0.9
     nesterov: bool = False
     weight_decay: float = Field(0.0, ge=0)

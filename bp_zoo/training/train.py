@@ -47,6 +47,10 @@ def train(
     """
     request = Request(str(model), str(data), str(recipe) if recipe else None, epochs, seed, pretrained, options or {})
     request.check()
+    if accumulate < 1:
+        raise ZooError(f"accumulate must be 1 or more, not {accumulate}")
+    launched = os.environ.get("ACCELERATE_MIXED_PRECISION", "no")
+    precision = choose_precision(launched if precision == "auto" and launched != "no" else precision, best_device())
     folder = RunFolder(out)
     refuse_foreign(folder.path, folder.description.name)
     accelerator = make_accelerator(folder, trackers)
@@ -67,13 +71,9 @@ def make_accelerator(folder: RunFolder, trackers: Sequence[str] = ()) -> Acceler
 
 def execute(plan: Plan, folder: RunFolder, accelerator: Accelerator, precision: str, accumulate: int) -> dict[str, Any]:
     """Carry out a planned run, or what is left of it."""
-    if accumulate < 1:
-        raise ZooError(f"accumulate must be 1 or more, not {accumulate}")
-    launched = os.environ.get("ACCELERATE_MIXED_PRECISION", "no")
-    precision = launched if precision == "auto" and launched != "no" else precision
     setup = {
         "hardware": hardware(accelerator.device),
-        "precision": choose_precision(precision, accelerator.device),
+        "precision": precision,
         "processes": accelerator.num_processes,
         "accumulate": accumulate,
         "threads": torch.get_num_threads(),

@@ -120,5 +120,7 @@ def test_gradient_checkpointing_gives_the_same_gradients(block):
 
 
 def test_import_loads_no_library_beyond_timms():
-    code = "import sys, timm; a = set(sys.modules); import bp_zoo; print(*{m.split('.')[0] for m in set(sys.modules) - a})"
+    code = (
+        "import sys, timm; a = set(sys.modules); import bp_zoo; print(*{m.split('.')[0] for m in set(sys.modules) - a})"
+    )
     assert python("-c", code).split() == ["bp_zoo"]

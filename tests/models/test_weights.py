@@ -128,7 +128,11 @@ def test_trained_attention_is_not_grafted_over(tmp_path):
 
 @pytest.mark.parametrize(
     "name, message",
-    [("resnet18_pb", "is it resnet18"), ("cifar_resnet56_bp", "no pretrained weights"), ("hf-hub:a/b", "cannot download")],
+    [
+        ("resnet18_pb", "is it resnet18"),
+        ("cifar_resnet56_bp", "no pretrained weights"),
+        ("hf-hub:a/b", "cannot download"),
+    ],
 )
 def test_unloadable_model_is_one_clear_line(hub, name, message):
     with pytest.raises(ZooError, match=message):

@@ -1,0 +1,27 @@
+"""`gate_values`: what a model's attention does with each image."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bp_zoo.errors import ZooError
+from bp_zoo.evaluation.classifier import Classifier
+from bp_zoo.evaluation.predict import framed_batches, image_files
+from bp_zoo.models.placement import attention_blocks
+
+
+def gate_values(model: str | Path, images: str | Path | Sequence[str | Path]) -> dict[str, NDArray[np.float32]]:
+    """Each block's channel gates as an (images, channels) array, by the name of its residual unit."""
+    files, classifier = image_files(images), Classifier(model)
+    found = defaultdict(list)
+    for name, block in attention_blocks(classifier.model).items():
+        keep = found[name.removesuffix(".se")].append
+        block.get_submodule("gate").register_forward_hook(lambda _, __, gate, keep=keep: keep(gate.cpu().numpy()))
+    if not found:
+        raise ZooError(f"{model} has none of the zoo's blocks, so it has no gates to show")
+    for pixels in framed_batches(files, classifier):
+        classifier(pixels)
+    return {name: np.concatenate(gates) for name, gates in found.items()}

@@ -1,0 +1,88 @@
+import os
+import signal
+import threading
+import time
+
+import pandas as pd
+import psutil
+import pytest
+
+import bp_zoo
+from bp_zoo import ZooError
+from bp_zoo.comparison.design import FILES, Design
+from bp_zoo.data.sources import open_source
+from bp_zoo.errors import Stopped
+from bp_zoo.training.run_folder import RunFolder, locked
+from tests.support import class_folders
+
+
+def test_compare_survives_a_failure_and_then_does_only_what_is_left(tmp_path, cli, photos, recipe):
+    command = ["compare", photos, "--out", tmp_path, "--recipe", recipe, "--blocks", "SE,bp:pooling=avg", "--seeds", 2]
+    (tmp_path / "comparison.json").write_text("{}")
+    with locked(tmp_path / "cifar_resnet20_se" / "seed1"):
+        code, out, error = cli(*command, "--jobs", 2)
+    assert code == 1 and "6 of 6 runs to do" in error and "about" in error and "cifar_resnet20_se/seed1" in error
+    assert "one seed only: se" in out
+
+    finished = tmp_path / "cifar_resnet20" / "seed0" / "result.json"
+    written = finished.stat().st_mtime_ns
+    code, out, error = cli(*command)
+    assert code == 0 and "1 of 6 runs to do" in error and finished.stat().st_mtime_ns == written
+    assert out.splitlines()[-1] == "Verdict: no block differs from the plain network beyond noise."
+    table = pd.read_csv(tmp_path / "results.csv").set_index("block")
+    runs = [tmp_path / "cifar_resnet20_bp-pooling=avg" / f"seed{seed}" for seed in (0, 1)]
+    scores = [score["top1"] for score in bp_zoo.evaluate(runs, photos)]
+    assert table.top1["bp:pooling=avg"] == pytest.approx(sum(scores) / 2, abs=1e-3) and set(table.seeds) == {2}
+    assert "holds a different run" in cli(*command, "--epochs", 3)[2]
+
+
+def test_a_killed_worker_costs_one_run_and_ctrl_c_saves_the_next(tmp_path, photos, recipe, capsys):
+    def wait_for(file):
+        deadline = time.monotonic() + 200
+        while not file.exists() and time.monotonic() < deadline:
+            time.sleep(0.02)
+
+    def meddle():
+        wait_for(tmp_path / "cifar_resnet20" / "seed0" / "run.json")
+        next(child for child in psutil.Process().children() if "bp_zoo.comparison.worker" in child.cmdline()).kill()
+        wait_for(tmp_path / "cifar_resnet20_se" / "seed0" / "metrics.csv")
+        os.kill(os.getpid(), signal.SIGINT)
+
+    threading.Thread(target=meddle, daemon=True).start()
+    with pytest.raises(Stopped):
+        bp_zoo.compare(photos, tmp_path, recipe=recipe, epochs=5000, blocks=["se"], seeds=1, jobs=1)
+    assert "ended with code -9" in capsys.readouterr().err
+    with locked(tmp_path / "cifar_resnet20_se" / "seed0"):
+        assert RunFolder(tmp_path / "cifar_resnet20_se" / "seed0").load()[1].step >= 4
+
+
+def test_photos_get_grafted_resnet18_finetune_and_three_seeds(tmp_path):
+    images = open_source(class_folders(tmp_path, count=1, size=(200, 150))).read("all")
+    requests = [job.request for job in Design.of(None, data="x", blocks=["bp", "BP:expansion=8"]).jobs(images)]
+    assert [(r.model, r.seed) for r in requests[:3]] == [
+        ("resnet18.a1_in1k", 0),
+        ("resnet18_bp.graft_a1_in1k", 0),
+        ("resnet18.a1_in1k", 1),
+    ]
+    assert len(requests) == 6 and {r.recipe for r in requests} == {"finetune"}
+
+
+def test_the_papers_tables(photos):
+    images = open_source(photos).read("val")
+    assert [len(Design.of(path.stem).jobs(images)) for path in sorted(FILES.iterdir())] == [70, 20, 20, 25, 20]
+
+
+@pytest.mark.parametrize(
+    "arguments, message",
+    [
+        ({"blocks": ["bq"]}, "no block 'bq'"),
+        ({"blocks": ["bp:expansion=0"]}, "expansion"),
+        ({"backbones": ["vgg"]}, "no backbone vgg"),
+        ({"seeds": 0}, "seeds"),
+        ({"recipe": "finetune", "backbones": ["cifar_resnet20"]}, "grafted weights"),
+    ],
+)
+def test_bad_design_is_refused(tmp_path, photos, arguments, message):
+    with pytest.raises(ZooError, match=message):
+        bp_zoo.compare(photos, tmp_path / "out", **arguments)
+    assert not (tmp_path / "out").exists()

@@ -1,0 +1,49 @@
+import numpy as np
+import pytest
+from scipy.stats import ttest_1samp
+
+from bp_zoo.comparison.verdict import paired, sentence, standings
+
+
+def runs(images=10_000, **top1):
+    shared = {"backbone": "net", "options": {}, "images": images}
+    return [shared | {"block": b, "seed": s, "top1": v} for b, values in top1.items() for s, v in enumerate(values)]
+
+
+def test_interval_is_the_paired_t_interval_with_bonferronis_correction():
+    leads = [0.5, 1.2, 0.9, 0.3]
+    difference = paired(leads, 10_000, 5)
+    assert difference.mean + difference.margin == pytest.approx(ttest_1samp(leads, 0).confidence_interval(0.99).high)
+
+
+@pytest.mark.parametrize(
+    "blocks, seeds, images, noise", [(6, 3, 10_000, 0.3), (3, 3, 120, 0.4), (6, 2, 30, 2), (2, 5, 359, 0.3)]
+)
+def test_equal_models_are_called_different_at_most_one_time_in_twenty(blocks, seeds, images, noise):
+    generator, trials, called = np.random.default_rng(0), 2000, 0
+    for _ in range(trials):
+        top1 = 90 + generator.normal(0, 1, seeds) + generator.normal(0, noise, (blocks + 1, seeds))
+        top1 = np.round(top1 * images / 100) * 100 / images
+        found = standings(runs(images, plain=top1[0], **{f"b{i}": row for i, row in enumerate(top1[1:])}))
+        called += "no block differs" not in sentence(found)
+    assert called / trials <= 0.05
+
+
+@pytest.mark.parametrize(
+    "top1, expected",
+    [
+        ({"bp": [91]}, "Verdict: one seed, no verdict."),
+        ({"bp": [90.5, 84.5, 88]}, "Verdict: no block differs from the plain network beyond noise."),
+        (
+            {"bp": [91, 86, 89], "se": [80, 75, 78]},
+            "Verdict: bp wins, 1.00 ± 0.04 points above the plain network; below it: se.",
+        ),
+        ({"se": [80, 75, 78]}, "Verdict: no block beats the plain network beyond noise; below it: se."),
+    ],
+)
+def test_sentence(top1, expected):
+    assert sentence(standings(runs(plain=[90, 85, 88], **top1))) == expected
+
+
+def test_seeds_that_agree_on_one_image_prove_nothing():
+    assert paired([100 / 120] * 3, 120, 1).verdict == "within noise"
