@@ -10,9 +10,12 @@ from bp_zoo.models.add import add_attention
 _LAZY = {
     "compare": "bp_zoo.comparison.compare",
     "evaluate": "bp_zoo.evaluation.evaluate",
+    "explain": "bp_zoo.evaluation.explain",
+    "export_onnx": "bp_zoo.hub.onnx",
     "gate_values": "bp_zoo.evaluation.gates",
     "list_models": "bp_zoo.models.listing",
     "predict": "bp_zoo.evaluation.predict",
+    "publish": "bp_zoo.hub.publish",
     "save_model": "bp_zoo.models.folder",
     "train": "bp_zoo.training.train",
     "update_leaderboard": "bp_zoo.leaderboard.update",

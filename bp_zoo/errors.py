@@ -1,6 +1,7 @@
 """The exceptions that users are meant to read."""
 
 from collections.abc import Iterable
+from importlib.util import find_spec
 
 
 class ZooError(ValueError):
@@ -25,3 +26,9 @@ def some(items: Iterable[object], limit: int = 3) -> str:
     texts = [str(item) for item in items]
     more = f" and {len(texts) - limit:,} more" if len(texts) > limit else ""
     return ", ".join(texts[:limit]) + more
+
+
+def require_extra(extra: str, *modules: str) -> None:
+    """Refuse to go on without the modules of one of the package's extras."""
+    if missing := [module for module in modules if not find_spec(module)]:
+        raise ZooError(f"{some(missing)} is not installed; in the checkout, run: pip install '.[{extra}]'")

@@ -83,3 +83,10 @@ def finished_run(tmp_path_factory, photos, recipe):
     out = tmp_path_factory.mktemp("runs") / "run"
     bp_zoo.train("cifar_resnet20_bp", photos, out, recipe=recipe, epochs=6, options={"expansion": 2})
     return out
+
+
+@pytest.fixture
+def index(tmp_path, monkeypatch):
+    """An empty folder for new index entries, here and in child processes."""
+    monkeypatch.setenv("BP_ZOO_INDEX", str(tmp_path / "index"))
+    return tmp_path / "index"

@@ -1,6 +1,8 @@
 """Small models and images for the tests."""
 
 import io
+import json
+import re
 import subprocess
 import sys
 
@@ -61,7 +63,6 @@ def class_folders(root, classes=CLASSES, count=4, first=0, size=(12, 12)):
 
 def parquet(path, images, **label_columns):
     """A shard as the Hub stores it. Each label column is (values, class names)."""
-    import json
 
     features = {"img": {"_type": "Image"}}
     features |= {key: {"_type": "ClassLabel", "names": names} for key, (_, names) in label_columns.items()}
@@ -80,3 +81,8 @@ def python(*arguments, **options):
     done = subprocess.run([sys.executable, *map(str, arguments)], capture_output=True, text=True, **options)
     assert done.returncode == 0, done.stderr[-3000:]
     return done.stdout
+
+
+def snippets(markdown):
+    """The Python blocks of a page, as one program."""
+    return "\n".join(re.findall(r"^```python\n(.*?)^```", markdown, re.DOTALL | re.MULTILINE))

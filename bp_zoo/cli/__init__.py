@@ -1,12 +1,15 @@
 """The `bp-zoo` command. Each subcommand parses its arguments, calls one library function, and prints."""
 
+import logging
 import sys
 
 import torch
 import typer
+from huggingface_hub.utils import disable_progress_bars
 
-from bp_zoo.cli import compare, evaluate, leaderboard, listing, predict, train
-from bp_zoo.console import note
+from bp_zoo.cli import compare, evaluate, explain, export, leaderboard, listing, predict, publish, train
+from bp_zoo.cli.common import ManyValues
+from bp_zoo.console import console, note
 from bp_zoo.errors import Stopped, ZooError, first_line
 from bp_zoo.text import printable
 
@@ -21,11 +24,22 @@ app.command("list")(listing.run)
 app.command("predict")(predict.run)
 app.command("eval")(evaluate.run)
 app.command("train")(train.run)
-app.command("compare")(compare.run)
+app.command("compare", cls=ManyValues)(compare.run)
 app.command("leaderboard")(leaderboard.run)
+app.command("explain", cls=ManyValues)(explain.run)
+app.command("publish")(publish.run)
+app.command("export")(export.run)
+
+
+def _quieten_the_hub_client() -> None:
+    """Its retries end in an error of ours, and its bars belong on terminals. A wait for a rate limit is still shown."""
+    logging.getLogger("huggingface_hub.utils._http").addFilter(lambda log: log.getMessage().startswith("Rate limited"))
+    if not console.is_terminal:
+        disable_progress_bars()
 
 
 def main(arguments: list[str] | None = None) -> None:
+    _quieten_the_hub_client()
     try:
         app(arguments, prog_name="bp-zoo")
     except Stopped as stop:

@@ -8,6 +8,7 @@ import typer
 from rich import box
 from rich.console import Console
 from rich.table import Table
+from typer.core import TyperCommand
 
 from bp_zoo.text import printable
 
@@ -23,6 +24,22 @@ RecipeName = Annotated[
 Epochs = Annotated[int | None, typer.Option(help="Stretch or shrink the recipe's schedule to this many epochs.")]
 Precision = Annotated[str, typer.Option(help="fp32, bf16, fp16, or auto for the fastest that the device has.")]
 Accumulate = Annotated[int, typer.Option(help="Cut each batch into this many pieces, to save memory.")]
+
+
+class ManyValues(TyperCommand):
+    """Lets a list option take several words, as in `--models a b`, once the arguments have come first."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        lists = {name for parameter in self.params if parameter.multiple for name in parameter.opts}
+        spread: list[str] = []
+        option = None
+        for word in args:
+            if word.startswith("-"):
+                option = word if word in lists and not args[0].startswith("-") else None
+            elif option and spread[-1] != option:
+                spread.append(option)
+            spread.append(word)
+        return super().parse_args(ctx, spread)
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

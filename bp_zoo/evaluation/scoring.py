@@ -15,7 +15,7 @@ from bp_zoo.errors import ZooError
 
 def batch_size(framing: Framing, device: torch.device) -> int:
     """Images to score at once. A CPU is fastest while the activations stay in its cache."""
-    pixels = 2**22 if device.type != "cpu" else 2**18
+    pixels = 2**22 if device.type != "cpu" else 2**19
     return max(4, min(256, pixels // (framing.input_size[1] * framing.input_size[2])))
 
 

@@ -5,6 +5,7 @@ import os
 from pathlib import Path
 from typing import Any, NotRequired, TypedDict
 
+FORMAT = 1
 SHIPPED = Path(__file__).parents[1] / "weights"
 
 

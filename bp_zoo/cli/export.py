@@ -1,0 +1,22 @@
+import re
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import bp_zoo
+from bp_zoo.cli.common import Model
+from bp_zoo.errors import ZooError
+
+
+def run(
+    model: Model,
+    onnx: Annotated[Path, typer.Option(help="The file to write.")],
+    size: Annotated[str | None, typer.Option(help="A side, or HEIGHTxWIDTH. By default the model's own.")] = None,
+) -> None:
+    """Export a model to ONNX, and check it against onnxruntime."""
+    match = re.fullmatch(r"(\d+)(?:[x×](\d+))?", (size or "").lower())
+    if size and not match:
+        raise ZooError(f"--size takes 224 or 240x320, not {size!r}")
+    gap = bp_zoo.export_onnx(model, onnx, size=(int(match[1]), int(match[2] or match[1])) if match else None)
+    print(f"Wrote {onnx}; onnxruntime's logits are within {gap:.1e} of torch's.")

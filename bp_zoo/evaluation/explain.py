@@ -1,0 +1,103 @@
+"""`explain`: pictures of where models look, and of how much their gates react to the image."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from matplotlib.figure import Figure
+from numpy.typing import NDArray
+
+from bp_zoo.errors import ZooError, require_extra
+from bp_zoo.evaluation.classifier import Classifier
+from bp_zoo.evaluation.gates import gate_values
+from bp_zoo.evaluation.predict import framed_batches, image_files
+from bp_zoo.files import replacing
+from bp_zoo.models.names import check_name
+from bp_zoo.text import printable
+
+MAX_PANELS = 200
+FORMATS = (".png", ".jpg", ".pdf", ".svg")
+
+
+def heat_maps(classifier: Classifier, pixels: torch.Tensor) -> NDArray[np.float32]:
+    """Grad-CAM++ of each image's predicted class on the last feature map, from 0 to 1 at the image's size."""
+    from pytorch_grad_cam import GradCAMPlusPlus
+
+    levels = getattr(classifier.model, "feature_info", None)
+    if (
+        not isinstance(levels, list)
+        or len({level["reduction"] for level in levels}) < 2
+        or hasattr(classifier.model, "output_fmt")
+    ):
+        raise ZooError(f"{classifier.name} is not a convolutional network, which Grad-CAM++ needs")
+    layer = classifier.model.get_submodule(levels[-1]["module"])
+    cam = GradCAMPlusPlus(classifier.model, [layer])
+    return cam(classifier.preprocessing.normalise(pixels).requires_grad_(), targets=None)
+
+
+def _label(text: object, width: int = 34) -> str:
+    text = printable(text)
+    return text if len(text) <= width else f"…{text[1 - width :]}"
+
+
+def _maps_figure(files: list[str], models: Sequence[str | Path]) -> Figure:
+    figure = Figure(figsize=(2.6 * (len(models) + 1), 2.85 * len(files) + 0.4), layout="constrained")
+    grid = figure.subplots(len(files), len(models) + 1, squeeze=False)
+    style: dict[str, Any] = {"fontsize": 9, "parse_math": False}
+    for column, name in enumerate(models, 1):
+        classifier, row = Classifier(name), 0
+        heading = _label(name) + "\n" + "(attention untrained)\n" * classifier.untrained_attention
+        for pixels in framed_batches(files, classifier):
+            guesses, maps = classifier.guesses(pixels, 1), heat_maps(classifier, pixels)
+            for image, [guess], heat in zip(pixels.cpu().numpy(), guesses, maps, strict=True):
+                if column == 1:
+                    grid[row, 0].imshow(image, cmap="gray")
+                    grid[row, 0].set_title(_label(Path(files[row]).name), **style)
+                grid[row, column].imshow(image, cmap="gray")
+                grid[row, column].imshow(heat, cmap="jet", alpha=0.45, vmin=0, vmax=1)
+                answer = f"{_label(guess['description'].split(',')[0], 28)} {guess['probability']:.0%}"
+                grid[row, column].set_title(heading * (row == 0) + answer, **style)
+                row += 1
+    for axes in grid.flat:
+        axes.set_axis_off()
+    return figure
+
+
+def _gates_figure(files: list[str], models: Sequence[str | Path]) -> Figure:
+    if len(files) < 2:
+        raise ZooError("gates are compared between images, so give two or more")
+    figure = Figure(figsize=(11, 3.2 * len(models)), layout="constrained")
+    for name, (values, change) in zip(models, figure.subplots(len(models), 2, squeeze=False), strict=True):
+        gates = gate_values(name, files)
+        values.boxplot([each.ravel() for each in gates.values()], whis=(0, 100), tick_labels=list(gates))
+        values.set_ylabel("Gate value")
+        values.set_title(f"{_label(name, 40)}: all channels and images", fontsize=10, parse_math=False)
+        change.bar(list(gates), [each.std(0).mean() for each in gates.values()])
+        change.set(ylabel="SD between images", ylim=(0, None))
+        change.set_title("Mean over channels; zero if the attention ignores the input", fontsize=10)
+        for axes in (values, change):
+            axes.tick_params(axis="x", rotation=90, labelsize=8)
+    return figure
+
+
+def explain(
+    images: str | Path | Sequence[str | Path], models: Sequence[str | Path], out: str | Path, *, gates: bool = False
+) -> Path:
+    """Draw Grad-CAM++ maps, a row for each image and a column for each model; or, with `gates`, each layer's gates."""
+    out, files, models = Path(out), image_files(images), [models] if isinstance(models, str | Path) else models
+    if not models or out.suffix.lower() not in FORMATS:
+        raise ZooError(f"name at least one model, and an output file that ends in one of {', '.join(FORMATS)}")
+    if out.resolve() in {Path(file).resolve() for file in files}:
+        raise ZooError(f"{out} is one of the images; choose another output file")
+    if not gates:
+        require_extra("explain", "pytorch_grad_cam")
+        if len(files) * len(models) > MAX_PANELS:
+            raise ZooError(f"{len(files):,} images for {len(models)} models is over the limit of {MAX_PANELS} maps")
+    for name in models:
+        check_name(name)
+    figure = (_gates_figure if gates else _maps_figure)(files, models)
+    with replacing(out) as scratch:
+        figure.savefig(scratch, format=out.suffix[1:].lower(), dpi=100)
+    return out

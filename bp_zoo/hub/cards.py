@@ -1,0 +1,108 @@
+"""Model cards, from the same boards as the leaderboard."""
+
+import json
+from collections.abc import Sequence
+from typing import Any
+
+from huggingface_hub import EvalResult, ModelCardData
+
+from bp_zoo.attention import BLOCKS, PLAIN
+from bp_zoo.data.sources import KNOWN
+from bp_zoo.errors import some
+from bp_zoo.leaderboard.boards import Board, command
+from bp_zoo.leaderboard.tables import BRIEF, as_markdown
+from bp_zoo.models.index import Entry, read_index
+from bp_zoo.models.tags import GRAFT_SOURCES, GRAFTED_BACKBONES, grafts
+from bp_zoo.text import printable, render
+
+SHARED: dict[str, Any] = {"library_name": "timm", "pipeline_tag": "image-classification"}
+TAGS = ["timm", "image-classification", "attention", "bp-zoo"]
+CREDITS = {
+    "cifar": "Krizhevsky, Learning Multiple Layers of Features from Tiny Images, 2009",
+    "imagenet": "Russakovsky and others, ImageNet Large Scale Visual Recognition Challenge, IJCV 2015",
+    "digits": "Alpaydin and Kaynak, Optical Recognition of Handwritten Digits, UCI Machine Learning Repository, 1998",
+}
+
+
+def recipe_file(recipe: dict[str, Any]) -> str:
+    """A recipe's values as a TOML file that `--recipe` takes."""
+    return "".join(f"{key} = {json.dumps(value)}\n" for key, value in recipe.items() if value is not None)
+
+
+def _card(template: str, metadata: ModelCardData, **values: Any) -> str:
+    body = render("bp_zoo.hub", template, as_markdown=as_markdown, **values)
+    return f"---\n{metadata.to_yaml(line_break=chr(10))}\n---\n\n{body}"
+
+
+def trained_card(name: str, entry: Entry, boards: Sequence[Board], repo: str | None) -> str:
+    """The card of a trained weight, which one of the boards holds. With `repo`, its snippets load from the Hub."""
+    board, standing, run = next(
+        (board, standing, run)
+        for board in boards
+        for standing in board.standings
+        for run in standing.runs.values()
+        if run.get("weights") == name
+    )
+    dataset = KNOWN[run["dataset"]].repo if run["dataset"] in KNOWN else None
+    if "dataset" not in run.get("local", ()) and "/" in run["dataset"]:
+        dataset = run["dataset"]
+    results = [
+        EvalResult(
+            task_type="image-classification",
+            dataset_type=dataset or "custom",
+            dataset_name=printable(run["data"]["test"]),
+            metric_type="accuracy",
+            metric_name=f"Top-{k} accuracy",
+            metric_value=run[f"top{k}"],
+        )
+        for k in (1, 5)
+    ]
+    metadata = ModelCardData(
+        license=entry["config"]["pretrained_cfg"]["license"],
+        datasets=[dataset] if dataset else None,
+        base_model=run["base"] and run["base"]["repo"],
+        tags=TAGS,
+        model_name=name,
+        eval_results=results,
+        **SHARED,
+    )
+    return _card(
+        "trained.md",
+        metadata,
+        name=name,
+        load=f"hf-hub:{repo}" if repo else name,
+        run=run,
+        block=BLOCKS.get(run["block"]),
+        options=standing.block.split(":")[1:],
+        classes=some(entry["config"]["label_names"], 10),
+        board=board,
+        brief=BRIEF,
+        recipe=recipe_file(run["recipe"]),
+        command=printable(command(run)),
+        credit=next((text for prefix, text in CREDITS.items() if run["dataset"].startswith(prefix)), None),
+    )
+
+
+def graft_card(backbone: str, boards: Sequence[Board]) -> str:
+    """One card for a backbone with any block grafted on. It carries no evaluation metadata."""
+    cfgs = grafts(backbone)
+    metadata = ModelCardData(
+        license=next(iter(cfgs.values())).license,
+        datasets=[KNOWN["imagenet"].repo],
+        base_model=[f"timm/{backbone}.{tag}" for tag in GRAFT_SOURCES],
+        tags=TAGS,
+        **SHARED,
+    )
+    listed = [row for board in boards if not board.standings for row in board.rows if row["backbone"] == backbone]
+    rows = [row for row in listed if row["block"] == PLAIN or row["weights"].startswith("graft")]
+    load = f"{backbone}_bp.{next(iter(cfgs))}"
+    values = {"backbone": backbone, "cfgs": cfgs, "blocks": BLOCKS, "rows": rows, "credit": CREDITS["imagenet"]}
+    return _card("graft.md", metadata, load=load, **values)
+
+
+def zoo_cards(boards: Sequence[Board]) -> dict[str, str]:
+    """Every card of the zoo, by file name."""
+    cards = {f"{backbone}.graft": graft_card(backbone, boards) for backbone in GRAFTED_BACKBONES}
+    for name, entry in read_index().items():
+        cards[name] = trained_card(name, entry, boards, entry["hub"]["repo"] if "hub" in entry else None)
+    return cards

@@ -1,0 +1,103 @@
+"""A trained weight on its way into the zoo's index or onto the Hub: its files, and its index entry."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from safetensors.torch import load_file
+
+from bp_zoo.data.sources import KNOWN
+from bp_zoo.errors import ZooError
+from bp_zoo.files import read_json, sha256, write_json, write_tensors
+from bp_zoo.models.folder import CONFIG, WEIGHTS
+from bp_zoo.models.index import FORMAT, SHIPPED, Entry, read_index, writable_index
+from bp_zoo.models.loading import GRAFT_PREFIX
+from bp_zoo.models.names import full_name, load_model, weights_file
+from bp_zoo.training.run_folder import RunFolder
+
+TAG = re.compile(r"[a-z0-9]+([_-][a-z0-9]+)*")
+
+
+@dataclass(frozen=True)
+class Weight:
+    """A weight's name `architecture.tag`, its entry, its tensors, and the name by which it loads today."""
+
+    name: str
+    entry: Entry
+    file: Path
+    source: str
+
+
+def default_tag(run: dict[str, Any]) -> str:
+    """The data set's name, the block's options, and the seed unless it is 0."""
+    dataset = "in1k" if run["dataset"] == "imagenet" else run["dataset"].rpartition("/")[2]
+    words = [dataset, *(f"{key}-{value}" for key, value in run["options"].items())]
+    words += [f"seed{run['seed']}"] * bool(run["seed"])
+    return re.sub(r"[^a-z0-9-]+", "_", "_".join(words).lower()).strip("_-")
+
+
+def from_run(folder: RunFolder, tag: str | None = None) -> Weight:
+    run, file = folder.public_record(), folder.model / WEIGHTS
+    tag = default_tag(run) if tag is None else tag
+    if not TAG.fullmatch(tag) or tag.startswith(GRAFT_PREFIX):
+        raise ZooError(
+            f"{tag!r} cannot be a tag; give --tag in small letters, digits, _ and -, not starting with graft_"
+        )
+    if sha256(file) != run["sha256"]:
+        raise ZooError(f"{file} has changed since it was scored, so its accuracy is unknown")
+    config = read_json(folder.model / CONFIG)
+    config["pretrained_cfg"] |= {"tag": tag, "license": licence(run)}
+    entry = Entry(format=FORMAT, config=config, sha256=run["sha256"], run=run)
+    return Weight(f"{run['architecture']}.{tag}", entry, file, f"local-dir:{folder.model}")
+
+
+def licence(run: dict[str, Any]) -> str:
+    """That of the weights which the run started from, or else the project's."""
+    return (run["base"].get("license") or "unknown") if run["base"] else "apache-2.0"
+
+
+def find_weight(name: str | Path, tag: str | None = None) -> Weight:
+    """The weight of a run folder, or an indexed one by name."""
+    path = Path(str(name).removeprefix("local-dir:")).expanduser()
+    for folder in map(RunFolder, (path, path.parent) if path.name == "model" else (path,)):
+        if folder.description.exists():
+            return from_run(folder, tag)
+    name = full_name(str(name))
+    if not (entry := read_index().get(name)):
+        graft = "a graft's attention is untrained, and " * (f".{GRAFT_PREFIX}" in name)
+        raise ZooError(f"{graft}{name} is neither a run folder nor one of the zoo's trained weights")
+    if tag is not None:
+        raise ZooError(f"--tag names a run's weights, and {name} has its name already")
+    file = weights_file(load_model(name))
+    if not file or sha256(file) != entry["sha256"]:
+        raise ZooError(f"the file of {name} does not have the checksum in the index")
+    return Weight(name, entry, file, name)
+
+
+def record(name: str, entry: Entry) -> Path:
+    """Write an entry to the index, and return its file. A new default takes the place of the architecture's old one."""
+    folder, architecture = writable_index(), name.partition(".")[0]
+    for other, old in read_index().items() if entry.get("default") else ():
+        if other != name and other.startswith(f"{architecture}.") and old.pop("default", False):
+            write_json(folder / f"{other}.json", old)
+    write_json(folder / f"{name}.json", entry)
+    return folder / f"{name}.json"
+
+
+def ship(folder: RunFolder, index: Path = SHIPPED) -> str:
+    """Put a run's weights into the package in fp16, and return their name. A name ships once."""
+    weight = from_run(folder)
+    run, file = weight.entry["run"], index / f"{weight.name}.safetensors"
+    if run["dataset"] not in KNOWN:
+        raise ZooError(f"shipped weights must be for one of {', '.join(KNOWN)}, which anyone can score them on")
+    if file.with_suffix(".json").exists():
+        if read_json(file.with_suffix(".json"))["run"]["sha256"] != run["sha256"]:
+            raise ZooError(f"{weight.name} already ships, from another run")
+        return weight.name
+    tensors = {key: t.half() if t.is_floating_point() else t for key, t in load_file(weight.file).items()}
+    if not all(tensor.isfinite().all() for tensor in tensors.values()):
+        raise ZooError(f"{weight.name} has values beyond the range of fp16")
+    write_tensors(file, tensors, {"format": "pt"})
+    write_json(file.with_suffix(".json"), weight.entry | {"sha256": sha256(file)})
+    return weight.name
