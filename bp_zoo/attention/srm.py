@@ -31,6 +31,9 @@ def batch_norm(z: Tensor, mean: Tensor, variance: Tensor, scale: Tensor, shift: 
 class PooledNorm(nn.BatchNorm1d):
     """BN of pooled vectors that also trains on a batch of one."""
 
+    running_mean: Tensor
+    running_var: Tensor
+
     def forward(self, z: Tensor) -> Tensor:
         return batch_norm(z, self.running_mean, self.running_var, self.weight, self.bias, self.training)
 

@@ -78,7 +78,7 @@ class ImageSet:
         return image, int.from_bytes(digest.digest()[:8])
 
     def hashes(self) -> Hashes:
-        """Every image's hash. This decodes them all, so it also finds the unreadable; it is cached until one changes."""
+        """Every image's hash. This decodes them all, and so finds the unreadable. Cached until a file changes."""
         state = hashlib.sha256(repr((self.classes, [blob[:3] for blob in self.blobs])).encode() + self.labels.tobytes())
         for file in dict.fromkeys(blob.file for blob in self.blobs):
             state.update(file_state(Path(file)).encode())

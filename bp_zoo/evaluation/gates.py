@@ -16,7 +16,7 @@ from bp_zoo.models.placement import attention_blocks
 def gate_values(model: str | Path, images: str | Path | Sequence[str | Path]) -> dict[str, NDArray[np.float32]]:
     """Each block's channel gates as an (images, channels) array, by the name of its residual unit."""
     files, classifier = image_files(images), Classifier(model)
-    found = defaultdict(list)
+    found: dict[str, list[NDArray[np.float32]]] = defaultdict(list)
     for name, block in attention_blocks(classifier.model).items():
         keep = found[name.removesuffix(".se")].append
         block.get_submodule("gate").register_forward_hook(lambda _, __, gate, keep=keep: keep(gate.cpu().numpy()))

@@ -100,7 +100,7 @@ def _admit(weight: Weight, namespace: str, default: bool, replace: bool) -> None
 def _export(weight: Weight, repo: str, folder: Path) -> None:
     if not (folder / FILES[-1]).exists():
         refuse_foreign(folder, FILES[-1])
-    run = weight.entry["run"] | {"weights": weight.name}
+    run: dict[str, Any] = weight.entry["run"] | {"weights": weight.name}
     records = Records((checkout() or Path()) / "leaderboard")
     siblings = [other for other in records.runs() if study(other) == study(run) and other.get("weights") != weight.name]
     scores = [

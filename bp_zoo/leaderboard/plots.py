@@ -86,9 +86,9 @@ def draw(board: Board, path: Path) -> None:
 
     figure = Figure(figsize=(12, 7.2), layout="constrained")
     top, bottom = figure.subplots(2, 3)
-    for axes, (key, *rest) in zip(top, COSTS, strict=True):
+    for axes, (key, label, unit, sign) in zip(top, COSTS, strict=True):
         if measured := [row for row in board.rows if row[key]]:
-            _against_cost(axes, measured, key, *rest)
+            _against_cost(axes, measured, key, label, unit, sign)
         else:
             axes.set_axis_off()
             axes.text(0.5, 0.5, "Speed was not measured", ha="center", color="grey")

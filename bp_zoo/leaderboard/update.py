@@ -40,7 +40,7 @@ class Leaderboard:
 
 def zoo_models() -> dict[str, list[str]]:
     """Every trained weight, and the ResNet-18 and ResNet-50 variants at their default tags, by data set."""
-    models = defaultdict(list)
+    models: dict[str, list[str]] = defaultdict(list)
     for backbone in ("resnet18", "resnet50"):
         models["imagenet"] += [full_name(architecture(backbone, block)) for block in (PLAIN, *BLOCKS)]
     for name, entry in read_index().items():

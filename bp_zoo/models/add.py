@@ -28,7 +28,7 @@ def add_attention(model: nn.Module, block: str, **options: Any) -> nn.Module:
         unit.se = attention
         with torch.no_grad():
             for parameter in unit.get_submodule(last_norm(unit)).parameters():
-                parameter /= gain
+                parameter.div_(gain)
     _rename(model, block, options)
     return model
 

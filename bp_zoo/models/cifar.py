@@ -29,10 +29,10 @@ class CifarResNet(ResNet):
             raise ZooError("a CIFAR ResNet has one stem and fixed strides: drop stem_type and output_stride")
         # timm sizes the first stage for the stem's width, which it lets us choose only for a deep stem.
         super().__init__(channels=channels, stem_type="deep", stem_width=channels[0] // 2, **kwargs)
-        like = self.bn1.weight
-        self.conv1 = nn.Conv2d(self.in_chans, channels[0], 3, padding=1, bias=False).to(like)
-        nn.init.kaiming_normal_(self.conv1.weight, mode="fan_out")
-        self.maxpool = nn.Identity()
+        stem = nn.Conv2d(self.in_chans, channels[0], 3, padding=1, bias=False).to(self.get_parameter("bn1.weight"))
+        nn.init.kaiming_normal_(stem.weight, mode="fan_out")
+        self.add_module("conv1", stem)
+        self.add_module("maxpool", nn.Identity())
         if len(channels) == 3:
             self.layer4 = nn.Sequential()
         for level, info in enumerate(self.feature_info):

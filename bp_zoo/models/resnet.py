@@ -91,7 +91,7 @@ def _register(entrypoint: Callable[..., nn.Module], backbone: str) -> None:
         if full_name.startswith(f"{name}."):
             tag = full_name.removeprefix(f"{name}.")
             cfgs[f"{tag}*" if entry.get("default") else tag] = tags.trained(full_name, entry)
-    tagged = {f"{name}.{tag}": cfg for tag, cfg in cfgs.items()}
+    tagged: dict[str, Any] = {f"{name}.{tag}": cfg for tag, cfg in cfgs.items()}
     default_cfgs.update(generate_default_cfgs(tagged or {name: tags.untrained(backbone)}))
     register_model(entrypoint)
 

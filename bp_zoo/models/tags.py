@@ -44,4 +44,5 @@ def trained(name: str, entry: Entry) -> PretrainedCfg:
         fields["file"] = str(path)
     elif pin := entry.get("hub"):
         fields |= {"hf_hub_id": f"{pin['repo']}@{pin['commit']}", "hf_hub_filename": "model.safetensors"}
-    return PretrainedCfg(**{key: tuple(v) if isinstance(v, list) else v for key, v in fields.items()})
+    fields |= {key: tuple(value) for key, value in fields.items() if isinstance(value, list)}
+    return PretrainedCfg(**fields)

@@ -11,6 +11,7 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 from safetensors import SafetensorError, safe_open
+from safetensors.torch import load_file
 from torch import Tensor
 
 from bp_zoo.errors import ZooError, some
@@ -50,9 +51,9 @@ def refuse_foreign(folder: Path, marker: str) -> None:
     """Refuse a folder that holds files but not `marker`, the first file that we write in one of ours."""
     if folder.is_file():
         raise ZooError(f"{folder} is a file; the output must be a folder")
-    if folder.is_dir() and not (folder / marker).exists():
-        if theirs := [path.name for path in folder.iterdir() if not path.name.startswith(".")]:
-            raise ZooError(f"{folder} holds other files ({some(theirs)}); choose a new or empty folder")
+    theirs = [path.name for path in folder.glob("[!.]*")]
+    if theirs and not (folder / marker).exists():
+        raise ZooError(f"{folder} holds other files ({some(theirs)}); choose a new or empty folder")
 
 
 def read_record(path: Path) -> dict[str, Any]:
@@ -121,9 +122,8 @@ class RunFolder:
             return {}, Progress()
         try:
             with safe_open(self.checkpoint, "pt") as file:
-                return {key: file.get_tensor(key) for key in file.keys()}, Progress(
-                    **json.loads(file.metadata()["progress"])
-                )  # noqa: SIM118
+                progress = Progress(**json.loads(file.metadata()["progress"]))
+            return load_file(self.checkpoint), progress
         except SafetensorError as error:
             raise ZooError(f"{self.checkpoint} is damaged; delete it to start the run again") from error
 

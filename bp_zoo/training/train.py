@@ -96,7 +96,7 @@ def _claim(stack: ExitStack, plan: Plan, folder: RunFolder, accelerator: Acceler
     refusal = [""]
     if accelerator.is_main_process:
         backbone, block = parts_of(plan.identity["architecture"])
-        facts = {"model": plan.request.model, "backbone": backbone, "block": block, "base": plan.base}
+        facts: dict[str, Any] = {"model": plan.request.model, "backbone": backbone, "block": block, "base": plan.base}
         facts |= {"recipe_name": plan.recipe_name, "dataset": plan.request.data, "data": plan.images.facts}
         given = {key: str(facts[key]).removeprefix("local-dir:") for key in ("model", "dataset", "recipe_name")}
         facts["local"] = [key for key, text in given.items() if Path(text).expanduser().exists()]

@@ -165,7 +165,8 @@ def test_default_takes_the_grafts_place(hub, tmp_path, recipe):
     checksum = sha256(tmp_path / "run" / "model" / "model.safetensors")
     run = edited(tmp_path / "run", tmp_path, images=50_000, sha256=checksum)
     bp_zoo.publish(run, namespace="me", tag="in1k", default=True)
-    code = "import timm, bp_zoo; m = timm.create_model('resnet18_eca', pretrained=True); print(m.pretrained_cfg['tag'], m.fc.bias[3].item())"
+    code = "import timm, bp_zoo; m = timm.create_model('resnet18_eca', pretrained=True)"
+    code += "; print(m.pretrained_cfg['tag'], m.fc.bias[3].item())"
     assert python("-c", code).split() == ["in1k", str(model.fc.bias[3].item())]
 
 

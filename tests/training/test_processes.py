@@ -16,6 +16,7 @@ from bp_zoo.training.run_folder import RunFolder
 
 data, out, recipe = sys.argv[1:]
 choices = random.Random(0)
+MOMENTS = [(os, "fsync"), (os, "replace"), (torch.Tensor, "backward"), (torch.nn.functional, "cross_entropy")]
 
 def die():
     os.kill(os.getpid(), signal.SIGKILL)
@@ -38,7 +39,7 @@ for attempt in range(11):
     if not (child := os.fork()):
         if attempt % 3 == 2:
             pathlib.Path.write_bytes = write_half
-        for owner, name in [(os, "fsync"), (os, "replace"), (torch.Tensor, "backward"), (torch.nn.functional, "cross_entropy")]:
+        for owner, name in MOMENTS:
             setattr(owner, name, counted(getattr(owner, name)))
         bp_zoo.train("cifar_resnet20_bp", data, out, recipe=recipe, epochs=14)
         os._exit(0)

@@ -1,0 +1,45 @@
+"""Run the correctness checks and the benchmarks on this machine's GPU, or else its CPU, and print a Markdown table."""
+
+import argparse
+import tempfile
+from pathlib import Path
+
+from benchmarks import checks, commands, steps
+from benchmarks.harness import Bench
+
+from bp_zoo.machine import best_device, cores, hardware, versions
+
+PARTS = {
+    part.__name__: part
+    for part in (
+        checks.agreement,
+        checks.resuming,
+        steps.overhead,
+        commands.cifar_training,
+        commands.jpeg_training,
+        commands.scoring,
+        commands.importing,
+        commands.memory,
+        steps.limits,
+    )
+}
+
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("timm", type=Path, help="a checkout of timm, for its train.py and validate.py")
+parser.add_argument(
+    "imagenet", type=Path, help="a folder whose val/ holds ImageNet's class folders, or a sample of them"
+)
+parser.add_argument("--only", nargs="+", choices=PARTS, default=list(PARTS))
+parser.add_argument("--share", type=float, default=1.0, help="scale the numbers of images, for a rehearsal")
+arguments = parser.parse_args()
+
+print(f"{hardware(best_device())}, {cores()} cores; {versions()}")
+print("\n| Work | Reference | bp-zoo | Outcome |\n|---|---|---|---|")
+failed = False
+with tempfile.TemporaryDirectory() as scratch:
+    bench = Bench(arguments.timm, arguments.imagenet, Path(scratch), arguments.share)
+    for name in arguments.only:
+        for line in PARTS[name](bench):
+            print(f"| {' | '.join(line)} |", flush=True)
+            failed |= line.outcome == checks.verdict(False)
+raise SystemExit(failed)

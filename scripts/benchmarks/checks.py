@@ -1,0 +1,77 @@
+"""Checks that a GPU computes what the CPU does. On a CPU they run too, as a rehearsal."""
+
+import copy
+from collections.abc import Iterator
+from contextlib import suppress
+from unittest.mock import patch
+
+import timm
+import torch
+import torch.nn.functional as F
+from safetensors.torch import load_file
+
+import bp_zoo
+from benchmarks.harness import DEVICE, Bench, Line
+from bp_zoo.attention import BLOCKS
+from bp_zoo.errors import Stopped
+from bp_zoo.machine import computing_in
+from bp_zoo.training.loop import Loop
+
+TOLERANCES = {"fp32": 1e-3, "fp16": 0.1, "bf16": 0.3}  # of the whole gradient's norm, through 20 layers
+
+
+def verdict(passed: bool) -> str:
+    return "passed" if passed else "FAILED"
+
+
+def _logits_and_gradient(model: torch.nn.Module, x: torch.Tensor, precision: str) -> list[torch.Tensor]:
+    with computing_in(precision, x.device):
+        logits = model(x)
+    with computing_in("fp32", x.device):
+        loss = 256 * F.cross_entropy(logits.float(), torch.arange(len(x), device=x.device))
+        gradient = torch.cat([g.flatten() for g in torch.autograd.grad(loss, list(model.parameters()))])
+    return [logits.detach().double().cpu(), gradient.double().cpu()]
+
+
+def agreement(bench: Bench) -> Iterator[Line]:
+    """Each block's logits and gradients, channels-last on the device, against plain float64 on the CPU."""
+    torch.manual_seed(0)
+    x, errors = torch.randn(8, 3, 16, 16), dict.fromkeys(TOLERANCES, torch.tensor(0.0))
+    for block in BLOCKS:
+        model = timm.create_model(f"cifar_resnet20_{block}", zero_init_last=False)
+        exact = _logits_and_gradient(copy.deepcopy(model).double(), x.double(), "fp32")
+        model.to(DEVICE, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        for precision in TOLERANCES:
+            found = _logits_and_gradient(model, x.to(DEVICE, memory_format=torch.channels_last), precision)
+            for got, wanted in zip(found, exact, strict=True):
+                errors[precision] = errors[precision].maximum((got - wanted).norm() / wanted.norm())
+    for precision, error in errors.items():
+        limit = TOLERANCES[precision]
+        yield Line(
+            f"Worst relative error of any block, {precision}", f"{limit}", f"{error:.1e}", verdict(bool(error < limit))
+        )
+
+
+def resuming(bench: Bench) -> Iterator[Line]:
+    """A run stopped after its second epoch ends as an unbroken one does, with deterministic convolutions."""
+    real = Loop._epoch
+
+    def stopping(loop: Loop, folder, state, stop) -> None:  # type: ignore[no-untyped-def]
+        if len(state.metrics) == 2:
+            stop.set()
+        real(loop, folder, state, stop)
+
+    for precision in ("bf16", "fp16") if DEVICE != "cpu" else ("auto",):
+        whole, broken = bench.scratch / f"whole-{precision}", bench.scratch / f"broken-{precision}"
+        with torch.backends.cudnn.flags(enabled=True, deterministic=True):
+            top1 = bp_zoo.train("cifar_resnet20_bp", "digits", whole, precision=precision)["top1"]
+            with patch.object(Loop, "_epoch", stopping), suppress(Stopped):
+                bp_zoo.train("cifar_resnet20_bp", "digits", broken, precision=precision)
+            stopped = (broken / "checkpoint.safetensors").exists()
+            bp_zoo.train("cifar_resnet20_bp", "digits", broken, precision=precision)
+        first, second = (load_file(folder / "model" / "model.safetensors") for folder in (whole, broken))
+        gap = max(float((first[key] - second[key]).abs().max()) for key in first)
+        outcome = verdict(stopped and gap < 1e-5 and top1 > 95)
+        yield Line(
+            f"Train on digits and resume, {precision}", f"top-1 {top1:.1f}", f"weights within {gap:.1e}", outcome
+        )

@@ -1,0 +1,105 @@
+"""Whole commands: scoring and training against timm's scripts, and memory."""
+
+import json
+import re
+import statistics
+from collections.abc import Iterator
+from pathlib import Path
+
+import timm
+
+import bp_zoo
+from benchmarks.harness import DEVICE, Bench, Line, ours, run
+from bp_zoo.data.labels import imagenet_classes
+from bp_zoo.data.sources import open_source
+from bp_zoo.machine import best_device, choose_precision, cores
+from bp_zoo.training.run_folder import RunFolder
+
+SEVEN = ["resnet18", *(f"resnet18_{block}" for block in ("bp", "se", "cbam", "srm", "eca", "fca"))]
+FAST = choose_precision("auto", best_device()).replace("fp16", "fp32")
+WORKERS = max(1, cores() - 1)
+
+
+def scoring(bench: Bench) -> Iterator[Line]:
+    count = bench.count(2500, 2500)
+    data = bench.sample("val", count, bench.scratch / "scoring")
+    class_map = bench.scratch / "classes.txt"
+    class_map.write_text("\n".join(imagenet_classes()))
+    flags = ["--data-dir", data, "--class-map", class_map, "--pretrained", "--use-train-size", "-j", WORKERS]
+    flags += ["-b", 8 if DEVICE == "cpu" else 256]  # on a CPU, small batches stay in the cache
+    for precision in dict.fromkeys(("fp32", FAST)):
+        theirs = [bench.timms("validate.py", precision, "--model", model, *flags) for model in SEVEN]
+        mine = ours("eval", *SEVEN, "--data", data, "--precision", precision, "--json")
+        their_top1 = [json.loads(each.output.partition("--result")[2])["top1"] for each in theirs]
+        our_top1 = [score["top1"] for score in json.loads(mine.output[mine.output.index("[\n") :])]
+        gap = max(round(abs(a - b) * count / 100) for a, b in zip(their_top1, our_top1, strict=True))
+        seconds = sum(each.seconds for each in theirs)
+        work = f"Score seven ResNet-18 variants on {count:,} images, {precision}"
+        yield Line(
+            work,
+            f"{seconds:.0f} s",
+            f"{mine.seconds:.0f} s",
+            f"{seconds / mine.seconds:.2f}x; top-1 within {gap} images",
+        )
+
+
+def _training(bench: Bench, model: str, data: Path, recipe: str, batch: int, *flags: object) -> Line:
+    """Images a second in the second epoch, loading included."""
+    count, out = len(list(data.glob("train/*/*"))) // batch * batch, bench.scratch / f"train-{model}"
+    shared = ["--data-dir", data, "--model", model, "--epochs", 2, "-b", batch, "--output", out / "timm", "-j", WORKERS]
+    shared += ["--color-jitter", 0, "--smoothing", 0, "--opt-kwargs", "fused=True", "--log-interval", 10**6]
+    log = bench.timms("train.py", FAST, *shared, "--num-classes", len(list(data.glob("train/*"))), *flags).output
+    theirs = float(re.findall(r"Train: 1 .*?Time: .*?\(.*?, *([\d.]+)/s\)", log)[-1])
+    file = out / "recipe.toml"
+    text = (Path(bp_zoo.__file__).parent / "training" / "recipes" / f"{recipe}.toml").read_text()
+    file.write_text(re.sub(r"batch_size = \d+", f"batch_size = {batch}", text))
+    ours("train", model, "--data", data, "--recipe", file, "--epochs", 2, "--precision", FAST, "--out", out / "ours")
+    mine = count / RunFolder(out / "ours").record()["metrics"][-1]["seconds"]
+    return Line(f"Train {model}, batch {batch}, {FAST}", f"{theirs:,.0f}/s", f"{mine:,.0f}/s", f"{mine / theirs:.2f}x")
+
+
+def cifar_training(bench: Bench) -> Iterator[Line]:
+    images = open_source("cifar10").read("train")
+    for model, count in (
+        ("cifar_resnet20_bp", bench.count(7680, 25_600)),
+        ("cifar_resnet18_bp", bench.count(1536, 25_600)),
+    ):
+        data = bench.scratch / f"cifar-{model}"
+        for index in range(count + 32):
+            file = data / ("train" if index < count else "validation") / str(images.labels[index]) / f"{index}.png"
+            file.parent.mkdir(parents=True, exist_ok=True)
+            file.write_bytes(images.blobs[index].read())
+        yield _training(bench, model, data, "cifar-30", 128, "--scale", 0.8, 1)
+
+
+def jpeg_training(bench: Bench) -> Iterator[Line]:
+    data = bench.scratch / "jpeg"
+    bench.sample("val", bench.count(512, 10_240), data / "train")
+    (data / "validation").mkdir()
+    (data / "validation" / (first := min(data.glob("train/*"))).name).symlink_to(first)
+    batch = 32 if DEVICE == "cpu" else 256
+    yield _training(bench, "resnet18_bp", data, "paper-imagenet", batch, "--train-interpolation", "bilinear")
+
+
+def importing(bench: Bench) -> Iterator[Line]:
+    code = "from time import perf_counter as t; a = t(); import timm; b = t(); import bp_zoo; print(b - a, t() - b)"
+    timings = [map(float, run("-c", code).output.split()[-2:]) for _ in range(5)]
+    before, added = map(statistics.median, zip(*timings, strict=True))
+    yield Line(
+        "`import bp_zoo` after `import timm`", f"{before:.2f} s", f"{added:.3f} s more", f"{added / before:+.1%}"
+    )
+
+
+def memory(bench: Bench) -> Iterator[Line]:
+    """A tiny network stands in where only the number of images matters."""
+    tiny = timm.create_model("cifar_resnet20", num_classes=1000, layers=(1, 1, 1))
+    folder = bp_zoo.save_model(tiny, bench.scratch / "tiny")
+    counts = bench.count(5000, 5000), bench.count(50_000, 50_000)
+    sets = [bench.sample("val", count, bench.scratch / f"memory-{count}") for count in counts]
+    small, large = (ours("eval", folder, "--data", data).peak_mb for data in sets)
+    work = f"Peak memory of scoring {counts[0]:,} and {counts[1]:,} JPEG files"
+    yield Line(work, "", f"{small:,.0f} MB and {large:,.0f} MB", f"{large / small - 1:+.1%}")
+    fourteen = SEVEN + [name.replace("18", "50") for name in SEVEN]
+    few = bench.sample("val", bench.count(40, 500), bench.scratch / "memory-few")
+    board = ours("leaderboard", *fourteen, "--data", few, "--out", bench.scratch / "board")
+    yield Line("Peak memory of the leaderboard's 14 ImageNet models", "", f"{board.peak_mb:,.0f} MB", "")

@@ -1,0 +1,76 @@
+"""Running and timing whole commands."""
+
+import os
+import shutil
+import subprocess
+import sys
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from bp_zoo.machine import best_device
+
+DEVICE = best_device().type
+
+
+class Line(NamedTuple):
+    """One row of the results."""
+
+    work: str
+    reference: str
+    ours: str
+    outcome: str
+
+
+class Finished(NamedTuple):
+    seconds: float
+    peak_mb: float
+    output: str
+
+
+def run(*words: object) -> Finished:
+    """Run Python with these arguments. Standard error is part of the output."""
+    start = time.perf_counter()
+    process = subprocess.Popen(
+        [sys.executable, *map(str, words)], stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
+    )
+    assert process.stdout
+    output = process.stdout.read()
+    _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        raise SystemExit(f"{' '.join(map(str, words))} failed:\n{output[-3000:]}")
+    return Finished(time.perf_counter() - start, usage.ru_maxrss / 1024, output)
+
+
+def ours(*words: object) -> Finished:
+    return run("-m", "bp_zoo", *words)
+
+
+@dataclass(frozen=True)
+class Bench:
+    """Where things are, and how many images each measurement may use."""
+
+    timm: Path
+    imagenet: Path
+    scratch: Path
+    share: float
+
+    def timms(self, script: str, precision: str, *words: object) -> Finished:
+        """One of timm's scripts on our models. It runs from a copy, so that it imports the installed timm."""
+        copy = shutil.copy(self.timm / script, self.scratch)
+        flags = ["--device", DEVICE, "--channels-last", *["--amp", "--amp-dtype", "bfloat16"] * (precision == "bf16")]
+        return run("-c", f"import bp_zoo, runpy; runpy.run_path({str(copy)!r}, run_name='__main__')", *flags, *words)
+
+    def count(self, on_cpu: int, on_gpu: int) -> int:
+        return int(self.share * (on_cpu if DEVICE == "cpu" else on_gpu))
+
+    def sample(self, split: str, count: int, folder: Path) -> Path:
+        """Class folders of links to that many ImageNet files, spread over the classes and repeated if need be."""
+        files = sorted((self.imagenet / split).resolve().glob("*/*.JPEG"))
+        for number in range(count):
+            file = files[number * len(files) // count]
+            link = folder / file.parent.name / f"{number}.JPEG"
+            link.parent.mkdir(parents=True, exist_ok=True)
+            link.symlink_to(file)
+        return folder

@@ -1,0 +1,95 @@
+"""Single steps in this process: what a block adds, and how close the work is to the processor's limit."""
+
+import statistics
+import time
+from collections.abc import Callable, Iterator
+
+import timm
+import torch
+import torch.nn.functional as F
+from accelerate import Accelerator
+
+from benchmarks.commands import FAST
+from benchmarks.harness import DEVICE, Bench, Line
+from bp_zoo.evaluation.cost import cost
+from bp_zoo.machine import PRECISIONS, computing_in, keep_freed_memory
+from bp_zoo.training.learner import Learner
+from bp_zoo.training.recipe import load_recipe
+
+
+def medians(actions: list[Callable[[], object]], rounds: int) -> list[float]:
+    """Each action's median seconds. They take turns, so that a drifting machine treats them alike."""
+    times: list[list[float]] = [[] for _ in actions]
+    for _ in range(rounds + 2):
+        for action, own in zip(actions, times, strict=True):
+            start = time.perf_counter()
+            action()
+            if DEVICE != "cpu":
+                torch.accelerator.synchronize()
+            own.append(time.perf_counter() - start)
+    return [statistics.median(own[2:]) for own in times]
+
+
+def training_step(name: str, side: int, batch: int) -> Callable[[], object]:
+    """The trainer's own step, on random pixels."""
+    keep_freed_memory()
+    model = timm.create_model(name, zero_init_last=False)
+    learner = Learner(model, load_recipe("cifar-30"), 0, Accelerator(cpu=DEVICE == "cpu", mixed_precision="no"), FAST)
+    pixels = torch.randint(256, (batch, side, side, 3), dtype=torch.uint8, device=DEVICE)
+    labels = torch.randint(10, (batch,), device=DEVICE)
+    return lambda: learner.step(0, 0.001, [(pixels, labels)], batch)
+
+
+def overhead(bench: Bench) -> Iterator[Line]:
+    for backbone, side, batch, rounds in (
+        ("resnet18", 224, 64 if DEVICE == "cpu" else 256, 9),
+        ("cifar_resnet20", 32, 128, 60),
+    ):
+        steps = [training_step(name, side, batch) for name in (backbone, f"{backbone}_bp")]
+        plain, bp = medians(steps, max(1, bench.count(rounds, 30)))
+        work = f"A step of {backbone}_bp over plain, {side} px, batch {batch}, {FAST}"
+        yield Line(work, f"{plain * 1000:.1f} ms", f"{bp * 1000:.1f} ms", f"{bp / plain - 1:+.1%}")
+
+
+def _peak(precision: str) -> float:
+    """Multiply-adds a second of a large convolution, the best that this machine does."""
+    like = {"dtype": PRECISIONS[precision], "device": DEVICE, "memory_format": torch.channels_last}
+    x = torch.randn(16 if DEVICE == "cpu" else 512, 256, 56, 56).to(**like)  # type: ignore[call-overload]
+    weight = torch.randn(256, 256, 3, 3).to(**like)  # type: ignore[call-overload]
+    with computing_in("fp32", x.device):
+        return len(x) * 54 * 54 * weight.numel() / medians([lambda: F.conv2d(x, weight)], 5)[0]
+
+
+def limits(bench: Bench) -> Iterator[Line]:
+    """The speed at which a network's multiply-adds alone would run at the peak. Training needs three times as many."""
+    peaks = {precision: _peak(precision) for precision in dict.fromkeys(("fp32", FAST))}
+
+    def macs(name: str, side: int) -> int:
+        return cost(timm.create_model(name), (3, side, side))["macs"]
+
+    for precision, peak in peaks.items():
+        seconds = 7 * 2500 * macs("resnet18", 224) / peak
+        yield Line(
+            f"Limit: scoring seven variants on 2,500 images, {precision}",
+            f"{peak / 1e9:,.0f} GMAC/s",
+            f"{seconds:.0f} s",
+            "",
+        )
+    for name, side in (("cifar_resnet20_bp", 32), ("cifar_resnet18_bp", 32), ("resnet18_bp", 224)):
+        step = training_step(name, side, 128 if side == 32 else 32)
+        medians([step], 1)
+        with torch.profiler.profile() as profile:
+            medians([step], 1)
+        spent = {
+            e.key: e.self_cpu_time_total if DEVICE == "cpu" else e.self_device_time_total
+            for e in profile.key_averages()
+            if e.key.startswith("aten::")
+        }
+        share = sum(time for key, time in spent.items() if "conv" in key) / sum(spent.values())
+        rate = peaks[FAST] / 3 / macs(name, side)
+        yield Line(
+            f"Limit: training {name}, {FAST}",
+            f"{peaks[FAST] / 1e9:,.0f} GMAC/s",
+            f"{rate:,.0f}/s",
+            f"{share:.0%} of a step is convolutions",
+        )
