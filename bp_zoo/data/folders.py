@@ -6,6 +6,7 @@ from pathlib import Path
 
 from bp_zoo.data.image_set import ImageSet
 from bp_zoo.data.images import Blob
+from bp_zoo.data.labels import clean
 from bp_zoo.data.tables import TABLE_SUFFIXES, read_table
 from bp_zoo.data.walk import SPLITS, entries, images_in, is_image, split_in_name
 from bp_zoo.errors import ZooError, some
@@ -39,19 +40,34 @@ def _class_folders(folder: Path) -> ImageSet:
 
 def _from_tables(folder: Path, tables: list[Path]) -> dict[str, ImageSet] | None:
     """The folder's images as the one table that names them labels them, by split."""
-    images = list(images_in(folder))
+    images = list(images_in(folder)) if tables else []
     fitting = {table: found for table in tables if (found := read_table(table, images, WHOLE))}
     if len(fitting) > 1:
         raise ZooError(f"{some(fitting)} all label the images in {folder}; pass the right one as the data")
     return next(iter(fitting.values()), None)
 
 
+def _labelled(folder: Path, outer_tables: list[Path]) -> Splits:
+    """The images of a folder without split folders, labelled by a table or by their subfolders."""
+    if len(_image_folders(folder)) < 2 or _loose_images(folder):
+        if found := _from_tables(folder, _tables(folder) + outer_tables):
+            return _ready(found)
+    elif _tables(folder) and (found := _from_tables(folder, _tables(folder))):
+        # The subfolders could be classes, or only the parts of a download.
+        for images in found.values():
+            for blob, label in zip(images.blobs, images.labels, strict=True):
+                if clean(Path(blob.file).relative_to(folder).parts[0]).casefold() != images.classes[label].casefold():
+                    advice = "pass the table as the data to follow it, or move it away to follow the folders"
+                    raise ZooError(f"{some(_tables(folder))} and the folders disagree on {blob.file}; {advice}")
+        return _ready(found)
+    return {WHOLE: partial(_class_folders, folder)}
+
+
 def _split(folder: Path, split: str, root: Path) -> ImageSet:
-    if len(_image_folders(folder)) < 2:
-        tables = _tables(folder) + [t for t in _tables(root) if split_in_name(t.name) in (split, None)]
-        if found := _from_tables(folder, tables):
-            return found.get(split) or found[WHOLE]
-    return _class_folders(folder)
+    found = _labelled(folder, [table for table in _tables(root) if split_in_name(table.name) in (split, None)])
+    if not (read := found.get(WHOLE) or found.get(split)):
+        raise ZooError(f"the table puts none of the images in {folder} into the {split} split")
+    return read()
 
 
 def _split_folders(root: Path) -> dict[str, Path]:
@@ -80,12 +96,12 @@ def folder_splits(root: Path) -> Splits:
     base = root / KAGGLE_IMAGENET if (root / KAGGLE_IMAGENET).is_dir() else root
     if folders := _split_folders(base):
         return {split: partial(_split, path, split, root) for split, path in folders.items()}
-    folders_inside = _image_folders(root)
-    if len(folders_inside) < 2 and (found := _from_tables(root, _tables(root))):
-        return _ready(found)
-    if len(folders_inside) == 1 and _image_folders(folders_inside[0]) and not _loose_images(root):
-        return folder_splits(folders_inside[0])  # an archive unpacked into a folder of its own
-    return {WHOLE: partial(_class_folders, root)} if any(images_in(root)) else {}
+    inside = _image_folders(root)
+    if len(inside) == 1 and _image_folders(inside[0]) and not _loose_images(root):
+        # One folder of folders: the images of a table, or an archive that was unpacked into a folder of its own.
+        found = _from_tables(root, _tables(root))
+        return _ready(found) if found else folder_splits(inside[0])
+    return _labelled(root, []) if any(images_in(root)) else {}
 
 
 def table_splits(table: Path) -> Splits:

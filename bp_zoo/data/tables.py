@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from pathlib import Path
@@ -102,6 +103,7 @@ def read_table(table: Path, images: Sequence[str], default_split: str) -> dict[s
             raise ZooError(f"{where}: {name!r} " + (f"could be {some(found)}" if found else "is not among the images"))
         if not label:
             raise ZooError(f"{where}: {name} has no label")
+        label = unicodedata.normalize("NFKC", label)
         label = label.split()[0] if kaggle else re.sub(r"^(-?\d+)[.,]0+$", r"\1", label)
         split = default_split if split_column is None else SPLITS.get(_cell(cells, split_column).casefold())
         if split is None:

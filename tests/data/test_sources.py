@@ -135,6 +135,16 @@ def test_faulty_table_names_the_cause(tmp_path, edit, message):
         scored(tmp_path)
 
 
+def test_table_beside_folders_must_agree_with_them(tmp_path, clean):
+    root = class_folders(tmp_path / "data")
+    table = write(root / "labels.csv", "".join(f"{label}_{n}.png,{CLASSES[label]}\n" for label, n in PAIRS))
+    assert content(root) == clean
+    (root / "a").rename(root / "part 1")
+    assert content(table) == clean
+    with pytest.raises(ZooError, match="folders disagree"):
+        scored(root)
+
+
 def test_table_with_a_split_column(tmp_path):
     table = flat(tmp_path, ("file,label,Split\n", "{file}.png,{label},train"))
     table.write_text(table.read_text().replace("_3.png,a,train", "_3.png,a,Test"))
