@@ -5,6 +5,7 @@ from typing import Any
 
 from bp_zoo.errors import ZooError
 from bp_zoo.models.add import add_attention
+from bp_zoo.models.custom import load_named_blocks, register_block
 
 # Loaded on first use, so that `import bp_zoo` costs little more than `import timm`.
 _LAZY = {
@@ -20,10 +21,13 @@ _LAZY = {
     "train": "bp_zoo.training.train",
     "update_leaderboard": "bp_zoo.leaderboard.update",
 }
-__all__ = ["ZooError", "add_attention", *_LAZY]
+__all__ = ["ZooError", "add_attention", "register_block", *_LAZY]
 
 
 def __getattr__(name: str) -> Any:
     if name not in _LAZY:
         raise AttributeError(f"module 'bp_zoo' has no attribute {name!r}")
     return getattr(import_module(_LAZY[name]), name)
+
+
+load_named_blocks()

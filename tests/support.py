@@ -5,6 +5,7 @@ import json
 import re
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -12,6 +13,7 @@ import pyarrow.parquet as pq
 import torch
 from PIL import Image
 
+ROOT = Path(__file__).parents[1]
 CLASSES = ("a", "b", "c")
 TINY_RECIPE = """
 epochs = 2
@@ -29,7 +31,7 @@ def scramble(module, spread=0.3):
     """Stand in for training: no weight, scale or statistic keeps its initial value."""
     generator = torch.Generator().manual_seed(1)
     for name, tensor in module.state_dict().items():
-        if tensor.is_floating_point() and not (tensor.ndim == 4 and tensor.shape[0] > 1):
+        if tensor.is_floating_point() and not (tensor.ndim == 4 and tensor.shape[0] > 1 and tensor.any()):
             noise = spread * torch.randn(tensor.shape, generator=generator)
             tensor += noise.abs() if name.endswith("running_var") else noise
     return module

@@ -4,24 +4,29 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any, Self, TypeVar
 
-from torch import Tensor, nn
+from torch import nn
 
 from bp_zoo.errors import ZooError
 
 T = TypeVar("T")
-MIN_WIDTH = 4
 
 
 @dataclass(frozen=True)
 class Site:
-    """Where a block sits: its channel count, and the side of its map at the backbone's native input size."""
+    """Where a block sits. `side` is that of its input at the backbone's native size."""
 
     channels: int
     side: int
+    inputs: int = 0  # for a block in place of a convolution: its input channels, and its stride
+    stride: int = 1
+    signed: bool = True  # whether the input can be negative
 
 
 class Attention(nn.Module):
-    """A block that maps a feature map to one of the same shape. Keyword-only arguments are its options."""
+    """A block. Its keyword-only arguments are its options, and most map a feature map to one of the same shape."""
+
+    channels: int  # these two are set when the block is placed
+    compensators: list[str]
 
     @classmethod
     def at(cls, site: Site, **options: Any) -> Self:
@@ -30,7 +35,9 @@ class Attention(nn.Module):
 
     def neutralise(self) -> float:
         """Make the block multiply every input by one constant, and return that constant."""
-        raise ZooError(f"{type(self).__name__} has no neutral start, so it cannot be added to trained weights")
+        raise ZooError(
+            f"{type(self).__name__} has no neutral start, so it cannot join trained weights; train it from scratch"
+        )
 
     def undecayed(self) -> list[nn.Parameter]:
         """The parameters that the block's authors exempt from weight decay."""
@@ -41,37 +48,31 @@ class Attention(nn.Module):
         return []
 
 
-class Excitation(nn.Module):
-    """W2 ReLU(W1 v), through a narrow hidden layer.
+class SizedAttention(Attention):
+    """A block that is also told the side of its map."""
 
-    Linear layers, because timm's ResNet gives every Conv2d a start that is up to ten times wider.
-    """
-
-    def __init__(self, channels: int, reduction: int, bias: bool) -> None:
-        super().__init__()
-        hidden = max(MIN_WIDTH, channels // positive("reduction", reduction))
-        self.fc1 = nn.Linear(channels, hidden, bias=one_of("bias", bias, (False, True)))
-        self.fc2 = nn.Linear(hidden, channels, bias=bias)
-        if bias:
-            nn.init.zeros_(self.fc1.bias)
-            nn.init.zeros_(self.fc2.bias)
-
-    def forward(self, v: Tensor) -> Tensor:
-        return self.fc2(self.fc1(v).relu())
-
-    def silence(self, input_scale: float = 1.0) -> None:
-        """Give zero for every input, yet learn at the usual pace from inputs that many times the usual size."""
-        zero(self.fc2)
-        # Hidden units in opposite pairs: were all four off, as happens by chance, no gradient would ever arrive.
-        weight, half = self.fc1.weight.detach(), self.fc1.out_features // 2
-        weight[half : 2 * half] = -weight[:half]
-        weight /= input_scale
+    @classmethod
+    def at(cls, site: Site, **options: Any) -> Self:
+        return cls(site.channels, site.side, **options)
 
 
-def zero(layer: nn.Module) -> None:
-    """Set every parameter of a layer to zero."""
-    for parameter in layer.parameters():
-        nn.init.zeros_(parameter)
+class Replacement(Attention):
+    """A block in place of a 3x3 convolution, built from the whole site."""
+
+    ends_in_norm = False  # whether it also stands in for the BN after the convolution
+
+    @classmethod
+    def at(cls, site: Site, **options: Any) -> Self:
+        return cls(site, **options)
+
+
+class Head(Attention):
+    """A block in place of the final pooling: from a map to one vector of as many channels."""
+
+    pool_type = "avg"  # what timm is told, and saves: the model's default pooling
+
+    def feat_mult(self) -> int:
+        return 1
 
 
 def one_of(option: str, value: T, choices: Collection[T]) -> T:

@@ -4,8 +4,10 @@ import math
 
 from torch import Tensor, nn
 
-from bp_zoo.attention.base import Attention, one_of, positive, zero
-from bp_zoo.attention.pooling import POOLINGS, scale_channels
+from bp_zoo.attention.base import Attention, one_of, positive
+from bp_zoo.attention.layers import zero
+from bp_zoo.attention.pooling import scale_channels
+from bp_zoo.attention.squeezes import POOLINGS
 
 # Each outer activation of Table 5, with the input at which it gives 1/2.
 ACTIVATIONS: dict[str, tuple[type[nn.Module], float]] = {
@@ -35,13 +37,22 @@ class BinaryPoolingAttention(Attention):
         hidden = channels * positive("expansion", expansion)
         activation, self.half_input = ACTIVATIONS[one_of("gate_activation", gate_activation, ACTIVATIONS)]
         self.relu_between = one_of("relu_position", relu_position, ("between", "after")) == "between"
-        self.pool = POOLINGS[one_of("pooling", pooling, POOLINGS)]()
-        self.fc1 = nn.Linear(channels, hidden, bias=False)
-        self.fc2 = nn.Linear(hidden, channels, bias=False)
-        self.pointwise = nn.Linear(channels, channels)
+        self.pool = POOLINGS[one_of("pooling", pooling, POOLINGS)](channels)
+        self.fc1, self.fc2, self.pointwise = self.projections(channels, hidden)
         self.gate = activation()
 
+    def projections(self, channels: int, hidden: int) -> tuple[nn.Module, nn.Module, nn.Linear]:
+        """W1, W2, and W3 with its bias."""
+        return (
+            nn.Linear(channels, hidden, bias=False),
+            nn.Linear(hidden, channels, bias=False),
+            nn.Linear(channels, channels),
+        )
+
     def forward(self, x: Tensor) -> Tensor:
+        return self.gate_channels(x)
+
+    def gate_channels(self, x: Tensor) -> Tensor:
         wide = self.fc1(self.pool(x))
         narrow = self.fc2(wide.relu()) if self.relu_between else self.fc2(wide).relu()
         return scale_channels(x, self.gate(self.pointwise(narrow.sigmoid())))

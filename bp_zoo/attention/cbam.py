@@ -1,9 +1,9 @@
 """The convolutional block attention module (Woo, Park, Lee and Kweon, 2018)."""
 
-import torch
 from torch import Tensor, nn
 
-from bp_zoo.attention.base import Attention, Excitation, zero
+from bp_zoo.attention.base import Attention
+from bp_zoo.attention.layers import Excitation, max_and_mean, zero
 from bp_zoo.attention.pooling import global_max, global_mean, scale_channels
 
 
@@ -25,9 +25,7 @@ class ConvolutionalBlockAttention(Attention):
 
     def forward(self, x: Tensor) -> Tensor:
         x = scale_channels(x, self.gate(self.mlp(global_mean(x)) + self.mlp(global_max(x))))
-        pixels = x.permute(0, 2, 3, 1)  # reduced in this order, a channels-last map gets a channels-last gradient
-        maps = torch.stack([pixels.max(3)[0], pixels.mean(3)], dim=3).permute(0, 3, 1, 2)
-        return x * self.spatial_gate(self.norm(self.conv(maps)))
+        return x * self.spatial_gate(self.norm(self.conv(max_and_mean(x))))
 
     def neutralise(self) -> float:
         self.mlp.silence(4)  # two poolings, of a branch that is raised twice as much as for one gate

@@ -4,7 +4,8 @@ import math
 
 from torch import Tensor, nn
 
-from bp_zoo.attention.base import Attention, zero
+from bp_zoo.attention.base import Attention
+from bp_zoo.attention.layers import zero
 from bp_zoo.attention.pooling import global_mean, scale_channels
 
 

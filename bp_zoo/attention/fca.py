@@ -1,12 +1,12 @@
 """Frequency channel attention, FcaNet (Qin, Zhang, Wu and Li, 2021)."""
 
 import math
-from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
 
-from bp_zoo.attention.base import Attention, Excitation, Site
+from bp_zoo.attention.base import SizedAttention
+from bp_zoo.attention.layers import Excitation
 from bp_zoo.attention.pooling import global_mean, scale_channels
 
 # The 16 best frequencies of a 7x7 grid: along the height, and along the width.
@@ -39,7 +39,7 @@ def spectrum(x: Tensor, frequencies: Tensor, grid: int) -> Tensor:
     return global_mean(x * basis)
 
 
-class FrequencyChannelAttention(Attention):
+class FrequencyChannelAttention(SizedAttention):
     """y = x · σ(W2 ReLU(W1 d)), where d is one DCT coefficient of each channel, by 16 contiguous groups.
 
     The map is average-pooled to a fixed grid first. That is linear, so here it is folded into the basis.
@@ -53,10 +53,6 @@ class FrequencyChannelAttention(Attention):
         self.register_buffer("frequencies", torch.tensor(FREQUENCIES) * (self.grid // 7))
         self.mlp = Excitation(channels, reduction, bias=False)
         self.gate = nn.Sigmoid()
-
-    @classmethod
-    def at(cls, site: Site, **options: Any) -> Self:
-        return cls(site.channels, site.side, **options)
 
     def forward(self, x: Tensor) -> Tensor:
         # Without biases the MLP commutes with a positive factor, so the grid's side can be put back afterwards.

@@ -2,7 +2,7 @@
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor, nn
+from torch import Tensor
 
 
 def widened(x: Tensor) -> Tensor:
@@ -40,23 +40,3 @@ def global_max(x: Tensor) -> Tensor:
 def scale_channels(x: Tensor, gate: Tensor) -> Tensor:
     """Multiply each channel of each sample by its gate."""
     return x * gate[:, :, None, None]
-
-
-class AveragePool(nn.Module):
-    def forward(self, x: Tensor) -> Tensor:
-        return global_mean(x)
-
-
-class MaxPool(nn.Module):
-    def forward(self, x: Tensor) -> Tensor:
-        return global_max(x)
-
-
-class BinaryPool(nn.Module):
-    """Equation 1 of the pooling paper: halfway between the mean and the maximum."""
-
-    def forward(self, x: Tensor) -> Tensor:
-        return 0.5 * global_mean(x) + 0.5 * global_max(x)
-
-
-POOLINGS: dict[str, type[nn.Module]] = {"binary": BinaryPool, "avg": AveragePool, "max": MaxPool}

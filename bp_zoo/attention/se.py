@@ -2,7 +2,8 @@
 
 from torch import Tensor, nn
 
-from bp_zoo.attention.base import Attention, Excitation
+from bp_zoo.attention.base import Attention
+from bp_zoo.attention.layers import Excitation
 from bp_zoo.attention.pooling import global_mean, scale_channels
 
 

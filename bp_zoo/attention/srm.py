@@ -1,10 +1,10 @@
 """The style-based recalibration module (Lee, Kim and Nam, 2019)."""
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
-from bp_zoo.attention.base import Attention, zero
+from bp_zoo.attention.base import Attention
+from bp_zoo.attention.layers import PooledNorm, zero
 from bp_zoo.attention.pooling import scale_channels, wide_mean
 
 
@@ -20,22 +20,6 @@ def style(x: Tensor) -> tuple[Tensor, Tensor]:
     shifted = x - shift[:, None, None, :].repeat(1, 1, x.shape[3], 1).permute(0, 3, 1, 2)
     variance = (wide_mean(shifted * shifted) - (mean - shift).square()).clamp(min=0)
     return mean, (variance * (positions / max(positions - 1, 1)) + 1e-5).sqrt()
-
-
-@torch.fx.wrap
-def batch_norm(z: Tensor, mean: Tensor, variance: Tensor, scale: Tensor, shift: Tensor, training: bool) -> Tensor:
-    """BN over the batch. A batch of one has no statistics of its own, and uses the running ones."""
-    return F.batch_norm(z.to(scale.dtype), mean, variance, scale, shift, training and z.shape[0] > 1)
-
-
-class PooledNorm(nn.BatchNorm1d):
-    """BN of pooled vectors that also trains on a batch of one."""
-
-    running_mean: Tensor
-    running_var: Tensor
-
-    def forward(self, z: Tensor) -> Tensor:
-        return batch_norm(z, self.running_mean, self.running_var, self.weight, self.bias, self.training)
 
 
 class StyleRecalibration(Attention):

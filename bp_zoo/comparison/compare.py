@@ -23,6 +23,7 @@ from bp_zoo.files import write_json
 from bp_zoo.leaderboard.boards import Board, make_boards
 from bp_zoo.leaderboard.report import as_frame, write_report
 from bp_zoo.machine import best_device, choose_precision, cores, keep_freed_memory, using_threads
+from bp_zoo.models.custom import environment_for
 from bp_zoo.training.loop import stop_requests
 from bp_zoo.training.plan import Images, Plan
 from bp_zoo.training.run_folder import FORMAT, RunFolder, locked, refuse_foreign
@@ -138,7 +139,10 @@ def _environment(slot: int, at_once: int) -> dict[str, str]:
 
 def _train_all(runs: dict[Path, Job], epochs: int, out: Path, at_once: int, settings: dict[str, Any]) -> dict[str, str]:
     """Train the runs in worker processes, and return the failures."""
-    workers = [Worker(_environment(slot, at_once), out / "logs" / f"worker{slot}.log") for slot in range(at_once)]
+    known = environment_for({job.request.parts[1] for job in runs.values()})
+    workers = [
+        Worker(_environment(slot, at_once) | known, out / "logs" / f"worker{slot}.log") for slot in range(at_once)
+    ]
     idle: queue.SimpleQueue[Worker] = queue.SimpleQueue()
     for worker in workers:
         idle.put(worker)

@@ -6,7 +6,7 @@ from typing import Any
 
 from pydantic import Field
 
-from bp_zoo.attention import BLOCKS, PLAIN
+from bp_zoo.attention import BLOCKS, PAPER_BLOCKS, PLAIN
 from bp_zoo.attention.options import block_label, parse_block
 from bp_zoo.data.image_set import ImageSet
 from bp_zoo.errors import ZooError, some
@@ -41,7 +41,7 @@ class Design(Settings):
 
     data: str
     backbones: list[str] = Field(default_factory=list)
-    blocks: list[str] = Field(default_factory=lambda: list(BLOCKS), min_length=1)
+    blocks: list[str] = Field(default_factory=lambda: list(PAPER_BLOCKS), min_length=1)
     seeds: list[int] = Field(default_factory=lambda: [0, 1, 2], min_length=1)
     recipe: str | None = None
     epochs: int | None = None
@@ -80,6 +80,10 @@ class Design(Settings):
                     choices = ", ".join(GRAFTED_BACKBONES)
                     raise ZooError(f"recipe {recipe} starts from grafted weights, which only {choices} have")
                 for block, options in blocks.values():
+                    if grafted[backbone] and block != PLAIN and not BLOCKS[block].graftable:
+                        raise ZooError(
+                            f"{block} has no neutral start, so recipe {recipe} cannot graft it; drop one of them"
+                        )
                     model = architecture(backbone, block)
                     if grafted[backbone]:  # named in full, so that every block starts from the same backbone
                         model += f".{'' if block == PLAIN else GRAFT_PREFIX}{GRAFT_SOURCES[0]}"

@@ -115,7 +115,9 @@ def _local(path: Path) -> Splits:
         if suffix(path.name) in SHARD_SUFFIXES:
             return {split_in_name(path.name) or WHOLE: partial(read_shards, [path])}
         raise ZooError(f"{path} is not a folder, a label table (.csv) or a shard (.parquet, .tar)")
-    if splits := torchvision_splits(path) or folder_splits(path):
+    # A clone of a Hub data set may hold a picture for its card beside its shards.
+    sharded = any(split_in_name(file.name) for pattern in ("*.parquet", "*/*.parquet") for file in path.glob(pattern))
+    if not sharded and (splits := torchvision_splits(path) or folder_splits(path)):
         return splits
     shards = [os.path.relpath(file, path) for file in walk(path) if suffix(file) in SHARD_SUFFIXES]
     if not shards:

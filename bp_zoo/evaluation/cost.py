@@ -3,6 +3,7 @@
 from typing import Any
 
 import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode
 
 
@@ -10,6 +11,6 @@ from torch.utils.flop_counter import FlopCounterMode
 def cost(model: Any, input_size: tuple[int, int, int]) -> dict[str, int]:
     """Trainable parameters, and the multiply-adds of convolutions and matrix products for one image."""
     x = torch.zeros(1, *input_size, device=next(model.parameters()).device)
-    with FlopCounterMode(display=False) as counter:
+    with FlopCounterMode(display=False) as counter, sdpa_kernel(SDPBackend.MATH):  # the CPU's fused one is not counted
         model.eval()(x)
     return {"params": sum(p.numel() for p in model.parameters()), "macs": counter.get_total_flops() // 2}

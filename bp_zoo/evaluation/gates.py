@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
+from torch import nn
 
 from bp_zoo.errors import ZooError
 from bp_zoo.evaluation.classifier import Classifier
@@ -18,10 +19,11 @@ def gate_values(model: str | Path, images: str | Path | Sequence[str | Path]) ->
     files, classifier = image_files(images), Classifier(model)
     found: dict[str, list[NDArray[np.float32]]] = defaultdict(list)
     for name, block in attention_blocks(classifier.model).items():
-        keep = found[name.removesuffix(".se")].append
-        block.get_submodule("gate").register_forward_hook(lambda _, __, gate, keep=keep: keep(gate.cpu().numpy()))
+        if isinstance(gate := getattr(block, "gate", None), nn.Module):
+            keep = found[name.removesuffix(".se")].append
+            gate.register_forward_hook(lambda _, __, values, keep=keep: keep(values.flatten(1).cpu().numpy()))
     if not found:
-        raise ZooError(f"{model} has none of the zoo's blocks, so it has no gates to show")
+        raise ZooError(f"{model} has no block with one gate for each channel, so there is nothing to show")
     for pixels in framed_batches(files, classifier):
         classifier(pixels)
     return {name: np.concatenate(gates) for name, gates in found.items()}

@@ -95,8 +95,9 @@ def graft_card(backbone: str, boards: Sequence[Board]) -> str:
     )
     listed = [row for board in boards if not board.standings for row in board.rows if row["backbone"] == backbone]
     rows = [row for row in listed if row["block"] == PLAIN or row["weights"].startswith("graft")]
+    blocks = {name: block for name, block in BLOCKS.items() if block.graftable and block.paper}
     load = f"{backbone}_bp.{next(iter(cfgs))}"
-    values = {"backbone": backbone, "cfgs": cfgs, "blocks": BLOCKS, "rows": rows, "credit": CREDITS["imagenet"]}
+    values = {"backbone": backbone, "cfgs": cfgs, "blocks": blocks, "rows": rows, "credit": CREDITS["imagenet"]}
     return _card("graft.md", metadata, load=load, **values)
 
 

@@ -26,7 +26,7 @@ from bp_zoo.leaderboard.boards import make_boards
 from bp_zoo.leaderboard.records import Records, study
 from bp_zoo.models.folder import CONFIG, WEIGHTS
 from bp_zoo.models.index import SHIPPED, Entry, checkout, read_index
-from bp_zoo.models.resnet import ANY_RESNET, ARCHITECTURES
+from bp_zoo.models.resnet import ARCHITECTURES
 from bp_zoo.training.run_folder import refuse_foreign
 
 FILES = (WEIGHTS, CONFIG, "README.md", "recipe.toml")
@@ -177,8 +177,8 @@ def _upload(repo: str, folder: Path, private: bool, replace: bool) -> dict[str, 
 
 
 def _pin(weight: Weight, repo: str, commit: str, default: bool) -> None:
-    if weight.entry["run"]["architecture"] not in (*ARCHITECTURES, ANY_RESNET):
-        return note(f"{weight.name} is one of timm's own architectures, so it loads as hf-hub:{repo} only")
+    if weight.entry["run"]["architecture"] not in ARCHITECTURES:
+        return note(f"{weight.name} is not one of the zoo's own architectures, so it loads as hf-hub:{repo} only")
     old = read_index().get(weight.name)
     entry: Entry = {**weight.entry, "hub": {"repo": repo, "commit": commit}}
     if default or (old and old.get("default") and old["sha256"] == entry["sha256"]):

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from bp_zoo.attention import BLOCKS, PLAIN
+from bp_zoo.attention import PAPER_BLOCKS, PLAIN
 from bp_zoo.console import note, progress
 from bp_zoo.errors import Unreachable, ZooError, some
 from bp_zoo.evaluation.evaluate import evaluate
@@ -19,7 +19,7 @@ from bp_zoo.leaderboard.report import as_frame, write_report
 from bp_zoo.machine import versions
 from bp_zoo.models.index import checkout, read_index
 from bp_zoo.models.names import full_name, load_model
-from bp_zoo.models.resnet import architecture
+from bp_zoo.models.resnet import ARCHITECTURES, architecture
 from bp_zoo.training.run_folder import finished_runs, refuse_foreign
 
 TOLERANCE = 2  # images: another processor rounds differently
@@ -42,9 +42,10 @@ def zoo_models() -> dict[str, list[str]]:
     """Every trained weight, and the ResNet-18 and ResNet-50 variants at their default tags, by data set."""
     models: dict[str, list[str]] = defaultdict(list)
     for backbone in ("resnet18", "resnet50"):
-        models["imagenet"] += [full_name(architecture(backbone, block)) for block in (PLAIN, *BLOCKS)]
+        models["imagenet"] += [full_name(architecture(backbone, block)) for block in (PLAIN, *PAPER_BLOCKS)]
     for name, entry in read_index().items():
-        models[entry["run"]["dataset"]].append(name)
+        if entry["run"]["architecture"] in ARCHITECTURES:  # a user's own block may not be loaded
+            models[entry["run"]["dataset"]].append(name)
     return models
 
 

@@ -2,20 +2,19 @@
 
 from typing import Any
 
-import torch
 from timm.models._input import update_model_args
 from torch import nn
 
 from bp_zoo.errors import ZooError
-from bp_zoo.models.loading import GRAFT_PREFIX
-from bp_zoo.models.placement import build_blocks, last_norm
+from bp_zoo.models.loading import GRAFT_PREFIX, neutral_start
+from bp_zoo.models.placement import build_blocks
 from bp_zoo.models.resnet import ANY_RESNET, ARCHITECTURES, architecture
 
 SOURCE_KEYS = ("url", "file", "hf_hub_id", "hf_hub_filename", "source")
 
 
 def add_attention(model: nn.Module, block: str, **options: Any) -> nn.Module:
-    """Put a block on every residual branch of a timm ResNet, in place, without changing its outputs.
+    """Put a block into a timm ResNet, in place, without changing its outputs.
 
     The new attention is untrained: it starts as a constant and learns in fine-tuning. A model that is refused
     is left as it was. Returns the model.
@@ -23,12 +22,11 @@ def add_attention(model: nn.Module, block: str, **options: Any) -> nn.Module:
     built = build_blocks(model, block, options)
     if not hasattr(model, "pretrained_cfg"):
         raise ZooError("build the model with timm.create_model, which records what is needed to save and reload it")
-    gains = [attention.neutralise() for _, attention in built]
-    for (unit, attention), gain in zip(built, gains, strict=True):
-        unit.se = attention
-        with torch.no_grad():
-            for parameter in unit.get_submodule(last_norm(unit)).parameters():
-                parameter.div_(gain)
+    divisors = {key: gain for _, attention in built for key, gain in neutral_start(attention).items()}
+    for slot, attention in built:
+        slot.install(attention)
+    for key, gain in divisors.items():
+        model.get_parameter(key).detach().div_(gain)
     _rename(model, block, options)
     return model
 

@@ -1,50 +1,61 @@
 """What happens to pretrained weights on their way into a model: grafting, and a strict check of the keys."""
 
 import torch
-from timm.models.resnet import ResNet
 from torch import Tensor, nn
 
-from bp_zoo.errors import some
-from bp_zoo.models.placement import attention_blocks, last_norm, residuals
+from bp_zoo.attention import Attention, Head, Replacement
+from bp_zoo.errors import ZooError, some
+from bp_zoo.models.placement import attention_blocks
 
 GRAFT_PREFIX = "graft_"
+
+
+def _is_constant(block: Attention) -> bool:
+    like = next(block.parameters())
+    x = torch.randint(1, 3, (2, block.channels, 3, 3), generator=torch.Generator().manual_seed(0)).to(like)
+    training = block.training
+    gates = block.eval()(x) / x
+    block.train(training)
+    return bool(gates.max() - gates.min() <= 2 * torch.finfo(like.dtype).eps)
 
 
 @torch.no_grad()
 def attention_is_untrained(model: nn.Module) -> bool:
     """Whether the model has attention, and every block still multiplies its input by one constant."""
-    if not isinstance(model, ResNet) or not attention_blocks(model):
+    blocks = attention_blocks(model).values()
+    if not blocks or any(isinstance(block, Head | Replacement) for block in blocks):
         return False
-    for _, _, unit in residuals(model):
-        like = unit.get_parameter(f"{last_norm(unit)}.weight")
-        x = torch.randn(2, len(like), 3, 3, generator=torch.Generator().manual_seed(0)).sign().to(like)
-        training = unit.se.training
-        gates = unit.se.eval()(x) / x
-        unit.se.train(training)
-        if gates.min() != gates.max():
-            return False
-    return True
+    if not any(list(block.parameters()) for block in blocks):  # nothing in it could show training
+        return _has_graft_tag(model)
+    return all(map(_is_constant, blocks))
+
+
+def _has_graft_tag(model: nn.Module) -> bool:
+    return getattr(model, "pretrained_cfg", {}).get("tag", "").startswith(GRAFT_PREFIX)
+
+
+def neutral_start(block: Attention) -> dict[str, float]:
+    """Make a placed block a constant factor, and return what to divide which of the backbone's weights by."""
+    gain = block.neutralise()
+    if gain != 1 and not block.compensators:
+        raise ZooError(f"{type(block).__name__} starts as a factor of {gain}, which nothing at its place can undo")
+    return dict.fromkeys(block.compensators, gain)
 
 
 def graft(weights: dict[str, Tensor], model: nn.Module) -> dict[str, Tensor]:
-    """A plain backbone's weights, extended so that the model with attention computes the same function.
-
-    Each gate starts as a constant, and the BN before it is divided by that constant.
-    """
+    """A plain backbone's weights, extended so that the model with attention computes the same function."""
     weights = dict(weights)
-    for name, _, unit in residuals(model):
-        gain = unit.se.neutralise()
-        weights |= unit.se.state_dict(prefix=f"{name}.se.")
-        for key in (f"{name}.{last_norm(unit)}.weight", f"{name}.{last_norm(unit)}.bias"):
-            if key in weights:  # a missing one is reported with the rest
-                weights[key] = weights[key] / gain
+    for name, block in attention_blocks(model).items():
+        weights |= {key: weights[key] / gain for key, gain in neutral_start(block).items() if key in weights}
+        weights |= block.state_dict(prefix=f"{name}.")
     return weights
 
 
 def check_keys(weights: dict[str, Tensor], model: nn.Module) -> None:
     """Refuse weights of another network, which timm loads in silence once the classifier differs."""
+    heads = ("fc.",) if isinstance(getattr(model, "global_pool", None), Head) else ("fc.", "global_pool.")
     ours, theirs = (
-        {key for key in keys if not key.startswith("fc.") and not key.endswith("num_batches_tracked")}
+        {key for key in keys if not key.startswith(heads) and not key.endswith("num_batches_tracked")}
         for keys in (model.state_dict(), weights)
     )
     problems = {"missing": ours - theirs, "unexpected": theirs - ours}
@@ -55,11 +66,8 @@ def check_keys(weights: dict[str, Tensor], model: nn.Module) -> None:
 def prepare_weights(weights: dict[str, Tensor], model: nn.Module) -> dict[str, Tensor]:
     """timm's `pretrained_filter_fn` for every model of the zoo."""
     blocks = tuple(f"{name}." for name in attention_blocks(model))
-    cfg = getattr(model, "pretrained_cfg", {})
-    grafted = (
-        cfg.get("tag", "").startswith(GRAFT_PREFIX) and "source" not in cfg
-    )  # an export is whole, whatever its tag
-    if grafted and not any(key.startswith(blocks) for key in weights):
+    exported = "source" in getattr(model, "pretrained_cfg", {})  # and so whole, whatever its tag
+    if _has_graft_tag(model) and not exported and not any(key.startswith(blocks) for key in weights):
         weights = graft(weights, model)
     check_keys(weights, model)
     return weights

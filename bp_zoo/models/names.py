@@ -18,7 +18,7 @@ from bp_zoo.errors import Unreachable, ZooError, first_line
 from bp_zoo.files import read_json
 from bp_zoo.models.folder import CONFIG, WEIGHTS
 from bp_zoo.models.index import read_index
-from bp_zoo.models.resnet import parts_of
+from bp_zoo.models.resnet import ANY_RESNET, parts_of
 
 
 def folder_of(name: str | Path) -> Path | None:
@@ -93,11 +93,18 @@ def weights_file(model: Any) -> Path | None:
     return Path(cached) if cached and isinstance(cached, str) else None
 
 
+def parts_of_model(model: Any) -> tuple[str, str]:
+    """The model's backbone and block."""
+    backbone, block = parts_of(model.pretrained_cfg["architecture"])
+    if backbone == ANY_RESNET:
+        return get_model_args(model).get("backbone", "resnet18"), get_model_args(model).get("attention", "bp")
+    return backbone, block
+
+
 def options_of(model: Any) -> dict[str, Any]:
     """Those options of the model's block that differ from their defaults."""
-    arguments = get_model_args(model)
-    block = arguments.get("attention", parts_of(model.pretrained_cfg["architecture"])[1])
-    return {} if block == PLAIN else find_block(block, {}).changed(arguments)
+    block = parts_of_model(model)[1]
+    return {} if block == PLAIN else find_block(block, {}).changed(get_model_args(model))
 
 
 def full_name(name: str) -> str:

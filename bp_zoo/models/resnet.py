@@ -5,21 +5,23 @@ from functools import partial
 from typing import Any
 
 from timm.models import (
+    PretrainedCfg,
     build_model_with_cfg,
     generate_default_cfgs,
     is_model,
     model_entrypoint,
     register_model,
+    register_notrace_module,
     resolve_pretrained_cfg,
 )
 from timm.models._input import update_model_args
 from torch import nn
 
-from bp_zoo.attention import BLOCKS, PLAIN, find_block
+from bp_zoo.attention import BLOCKS, PAPER_BLOCKS, PLAIN, find_block
 from bp_zoo.errors import ZooError, some
 from bp_zoo.models import tags
 from bp_zoo.models.cifar import CIFAR_BACKBONES, CifarResNet
-from bp_zoo.models.index import read_index
+from bp_zoo.models.index import local_file, read_index
 from bp_zoo.models.loading import prepare_weights
 from bp_zoo.models.placement import build_blocks
 
@@ -49,8 +51,8 @@ def _construct(backbone: str, block: str, options: dict[str, Any], **kwargs: Any
     else:
         model = model_entrypoint(backbone)(pretrained=False, **kwargs)
     if block != PLAIN:
-        for unit, attention in build_blocks(model, block, options):
-            unit.se = attention
+        for slot, attention in build_blocks(model, block, options):
+            slot.install(attention)
     return model
 
 
@@ -63,10 +65,19 @@ def _trained_arguments(name: str, kwargs: dict[str, Any]) -> dict[str, Any] | No
     return entry["config"].get("model_args", {}) if entry else None
 
 
+def _overlaid(kwargs: dict[str, Any]) -> bool:
+    """Whether the caller brings weights of their own."""
+    return bool(kwargs.get("pretrained_cfg_overlay")) or not isinstance(kwargs.get("pretrained_cfg"), str | None)
+
+
 def _create(name: str, backbone: str, block: str, pretrained: bool, kwargs: dict[str, Any]) -> nn.Module:
     defaults = {} if block == PLAIN else find_block(block, {}).options
     options = {key: kwargs.pop(key) for key in defaults if key in kwargs}
-    if pretrained and (arguments := _trained_arguments(name, kwargs)) is not None:
+    arguments = _trained_arguments(name, kwargs) if pretrained else None
+    if pretrained and arguments is None and block != PLAIN and not (BLOCKS[block].graftable or _overlaid(kwargs)):
+        reason = f"it goes {BLOCKS[block].placement.description} and has no neutral start, so it cannot be grafted"
+        raise ZooError(f"{name} has no pretrained weights: {reason}")
+    if arguments is not None:
         stored = {key: arguments.get(key, default) for key, default in defaults.items()}
         if changed := [f"{key}={stored[key]!r}" for key in options if options[key] != stored[key]]:
             raise ZooError(f"these weights were trained with {some(changed)} and mean nothing with another value")
@@ -84,15 +95,17 @@ def _create(name: str, backbone: str, block: str, pretrained: bool, kwargs: dict
     return model
 
 
-def _register(entrypoint: Callable[..., nn.Module], backbone: str) -> None:
+def _register(entrypoint: Callable[..., nn.Module], backbone: str, cfgs: dict[str, PretrainedCfg]) -> None:
     name = entrypoint.__name__
-    cfgs = tags.grafts(backbone) if name != ANY_RESNET else {}
-    for full_name, entry in _index.items():
-        if full_name.startswith(f"{name}."):
-            tag = full_name.removeprefix(f"{name}.")
-            cfgs[f"{tag}*" if entry.get("default") else tag] = tags.trained(full_name, entry)
+    entries = {full: entry for full, entry in _index.items() if full.startswith(f"{name}.")}
     tagged: dict[str, Any] = {f"{name}.{tag}": cfg for tag, cfg in cfgs.items()}
-    default_cfgs.update(generate_default_cfgs(tagged or {name: tags.untrained(backbone)}))
+    # Publishing a weight must not change what the bare name means, unless that was asked for.
+    chosen = [full for full, entry in entries.items() if entry.get("default")]
+    shipped = [full for full in entries if local_file(full)]
+    default = next(iter([*chosen, *tagged, *shipped]), f"{name}.")
+    tagged |= {full: tags.trained(full, entry) for full, entry in entries.items()}
+    tagged[f"{default}*"] = tagged.pop(default, None) or tags.untrained(backbone)
+    default_cfgs.update(generate_default_cfgs(tagged))
     register_model(entrypoint)
 
 
@@ -105,7 +118,7 @@ def _register_variant(backbone: str, block: str) -> None:
     entrypoint.__name__ = entrypoint.__qualname__ = name
     globals()[name] = entrypoint  # timm adds the name to this module's __all__
     ARCHITECTURES[name] = backbone, block
-    _register(entrypoint, backbone)
+    _register(entrypoint, backbone, tags.grafts(backbone) if block != PLAIN and BLOCKS[block].graftable else {})
 
 
 def attention_resnet(
@@ -117,7 +130,14 @@ def attention_resnet(
     return _create(ANY_RESNET, backbone, attention, pretrained, kwargs)
 
 
-for _backbone in BACKBONES:
-    for _block in (PLAIN, *BLOCKS) if _backbone in CIFAR_BACKBONES else BLOCKS:
-        _register_variant(_backbone, _block)
-_register(attention_resnet, "resnet18")
+def register_variants(block: str) -> None:
+    """Register a block on every backbone. The plain ImageNet backbones are timm's own."""
+    for backbone in CIFAR_BACKBONES if block == PLAIN else BACKBONES:
+        _register_variant(backbone, block)
+    if block not in (PLAIN, *PAPER_BLOCKS):
+        register_notrace_module(BLOCKS[block].layer)  # timm's FX feature extractor takes it whole
+
+
+for _block in (PLAIN, *BLOCKS):
+    register_variants(_block)
+_register(attention_resnet, "resnet18", {})

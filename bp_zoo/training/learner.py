@@ -29,6 +29,8 @@ def make_optimizer(model: Any, recipe: Recipe) -> torch.optim.Optimizer:
     if recipe.gate_lr:
         # Adam's step on a layer's output grows with its number of inputs, and would saturate the wide gates.
         peaks |= {p: recipe.gate_lr / math.sqrt(p[0].numel()) for block in blocks for p in block.parameters()}
+        # Behind a sigmoid, inputs vary a quarter as much.
+        peaks |= {matrix: 4 * peaks[matrix] for block in blocks for matrix in block.offset_fed()}
     exempt = {p for block in blocks for p in block.undecayed()}
     grouped = defaultdict(list)
     for p in model.parameters():
@@ -38,6 +40,24 @@ def make_optimizer(model: Any, recipe: Recipe) -> torch.optim.Optimizer:
     if recipe.optimizer == "adamw":
         return torch.optim.AdamW(groups, betas=(recipe.momentum, 0.999), fused=True)
     return torch.optim.SGD(groups, momentum=recipe.momentum, nesterov=recipe.nesterov, fused=True)
+
+
+@torch.no_grad()
+def sound_precision(model: Any, precision: str, device: torch.device) -> str:
+    """The precision, or fp32 where it would train wrongly.
+
+    On a CPU, oneDNN's half-precision gradient of a strided convolution is garbage when the input is one pixel wide,
+    as happens when a small image passes through many stages.
+    """
+    if device.type != "cpu" or precision == "fp32":
+        return precision
+    widths: list[int] = []
+    strided = [m for m in model.modules() if isinstance(m, nn.Conv2d) and m.stride[1] > 1]
+    hooks = [conv.register_forward_pre_hook(lambda _, inputs: widths.append(inputs[0].shape[3])) for conv in strided]
+    model.eval()(torch.zeros(1, *Preprocessing.of(model).framing.input_size))
+    for hook in hooks:
+        hook.remove()
+    return "fp32" if 1 in widths else precision
 
 
 class Learner:

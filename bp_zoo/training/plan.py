@@ -16,9 +16,10 @@ from bp_zoo.data.preprocess import Framing, Preprocessing
 from bp_zoo.data.sources import Source
 from bp_zoo.errors import ZooError
 from bp_zoo.models.cifar import CIFAR_BACKBONES
-from bp_zoo.models.names import check_name, class_names, load_model, options_of
-from bp_zoo.models.placement import last_norm
-from bp_zoo.models.resnet import parts_of
+from bp_zoo.models.names import check_name, class_names, load_model, options_of, parts_of_model
+from bp_zoo.models.placement import attention_blocks, last_norm
+from bp_zoo.models.resnet import BACKBONES, parts_of
+from bp_zoo.models.tags import untrained
 from bp_zoo.training.recipe import Recipe, load_recipe
 
 SMALL_SIDE = 64
@@ -50,7 +51,7 @@ class Request:
         if self.options:
             if self.parts[1] == PLAIN:
                 raise ZooError(f"{self.model} has no block of the zoo, so it takes no options")
-            find_block(self.parts[1], self.options).layer(16, **self.options)
+            find_block(self.parts[1], self.options).sample(**self.options)
         load_recipe(self.recipe or "cifar-30", epochs=self.epochs)
 
     def decide_recipe(self, images: ImageSet) -> tuple[str, Recipe]:
@@ -132,14 +133,19 @@ class Plan:
         for unit in model.modules() if not base else ():
             if isinstance(unit, BasicBlock | Bottleneck):
                 torch.nn.init.constant_(unit.get_parameter(f"{last_norm(unit)}.weight"), not recipe.zero_init_last)
+        if not base and request.parts[0] in BACKBONES:  # not that of whichever weights each block happens to have
+            model.pretrained_cfg |= untrained(request.parts[0]).to_dict()
         _describe(model, recipe, images)
         return cls(request, name, recipe, images, model, base)
 
     @property
     def identity(self) -> dict[str, Any]:
         """Two runs with equal identities are the same run."""
+        backbone, block = parts_of_model(self.model)
         return {
             "architecture": self.model.pretrained_cfg["architecture"],
+            "backbone": backbone,
+            "block": block,
             "options": options_of(self.model),
             "start": self.base and self.base["digest"],
             "seed": self.request.seed,
@@ -152,8 +158,9 @@ class Plan:
 def _base_of(model: Any) -> dict[str, Any]:
     """Where pretrained weights came from, and a digest of the backbone's."""
     hashed = hashlib.sha256()
+    blocks = tuple(f"{name}." for name in attention_blocks(model))
     for key, tensor in model.state_dict().items():
-        if ".se." not in key:
+        if not key.startswith(blocks):
             hashed.update(tensor.contiguous().numpy().tobytes())
     cfg = model.pretrained_cfg
     repo = cfg.get("hf_hub_id", "").partition("@")[0] or None

@@ -20,7 +20,7 @@ from bp_zoo.files import sha256, write_json
 from bp_zoo.machine import best_device, choose_precision, cores, hardware, keep_freed_memory, using_threads, versions
 from bp_zoo.models.folder import WEIGHTS, save_model
 from bp_zoo.models.names import load_model
-from bp_zoo.models.resnet import parts_of
+from bp_zoo.training.learner import sound_precision
 from bp_zoo.training.loop import Loop, stop_requests
 from bp_zoo.training.plan import Images, Plan, Request
 from bp_zoo.training.run_folder import FORMAT, RunFolder, read_record, refuse_foreign
@@ -73,7 +73,7 @@ def execute(plan: Plan, folder: RunFolder, accelerator: Accelerator, precision: 
     """Carry out a planned run, or what is left of it."""
     setup = {
         "hardware": hardware(accelerator.device),
-        "precision": precision,
+        "precision": sound_precision(plan.model, precision, accelerator.device),
         "processes": accelerator.num_processes,
         "accumulate": accumulate,
         "threads": torch.get_num_threads(),
@@ -95,8 +95,7 @@ def _claim(stack: ExitStack, plan: Plan, folder: RunFolder, accelerator: Acceler
     """The first process takes the folder, and tells the others if it may not."""
     refusal = [""]
     if accelerator.is_main_process:
-        backbone, block = parts_of(plan.identity["architecture"])
-        facts: dict[str, Any] = {"model": plan.request.model, "backbone": backbone, "block": block, "base": plan.base}
+        facts: dict[str, Any] = {"model": plan.request.model, "base": plan.base}
         facts |= {"recipe_name": plan.recipe_name, "dataset": plan.request.data, "data": plan.images.facts}
         given = {key: str(facts[key]).removeprefix("local-dir:") for key in ("model", "dataset", "recipe_name")}
         facts["local"] = [key for key, text in given.items() if Path(text).expanduser().exists()]

@@ -12,7 +12,7 @@ from safetensors.torch import load_file
 
 import bp_zoo
 from benchmarks.harness import DEVICE, Bench, Line
-from bp_zoo.attention import BLOCKS
+from bp_zoo.attention import PAPER_BLOCKS
 from bp_zoo.errors import Stopped
 from bp_zoo.machine import computing_in
 from bp_zoo.training.loop import Loop
@@ -37,7 +37,7 @@ def agreement(bench: Bench) -> Iterator[Line]:
     """Each block's logits and gradients, channels-last on the device, against plain float64 on the CPU."""
     torch.manual_seed(0)
     x, errors = torch.randn(8, 3, 16, 16), dict.fromkeys(TOLERANCES, torch.tensor(0.0))
-    for block in BLOCKS:
+    for block in PAPER_BLOCKS:
         model = timm.create_model(f"cifar_resnet20_{block}", zero_init_last=False)
         exact = _logits_and_gradient(copy.deepcopy(model).double(), x.double(), "fp32")
         model.to(DEVICE, memory_format=torch.channels_last)  # type: ignore[call-overload]

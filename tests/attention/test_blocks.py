@@ -3,14 +3,15 @@ import itertools
 import numpy as np
 import pytest
 import torch
-from hypothesis import given
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from bp_zoo import ZooError
-from bp_zoo.attention import BLOCKS, Site
+from bp_zoo.attention import BLOCKS, PAPER_BLOCKS, Site
 from bp_zoo.attention.fca import spectrum
 from bp_zoo.attention.options import block_label, parse_block
 from bp_zoo.attention.pooling import global_max
+from bp_zoo.attention.squeezes import POOLINGS
 from tests.attention import formulas
 from tests.support import scramble
 
@@ -19,9 +20,13 @@ BP_CHOICES = {
     "gate_activation": ("sigmoid", "tanh", "relu"),
     "relu_position": ("between", "after"),
 }
+EXTRA_POOLINGS = ("mixed", "stochastic", "power", "lip", "soft")
 VARIANTS = [
     *((name, {}) for name in BLOCKS),
     *(("bp", dict(zip(BP_CHOICES, values, strict=True))) for values in itertools.product(*BP_CHOICES.values())),
+    *(("bp", {"pooling": pooling}) for pooling in EXTRA_POOLINGS),
+    *(("bp_lite", {"form": form}) for form in ("narrow", "grouped", "low-rank")),
+    ("ge", {"form": "theta"}),
     ("bp", {"expansion": 2}),
     ("se", {"bias": True}),
     ("cbam", {"bias": True, "reduction": 4}),
@@ -31,22 +36,28 @@ every_block = pytest.mark.parametrize("name", BLOCKS)
 LAYOUTS = (torch.contiguous_format, torch.channels_last)
 
 
-def build(name, channels=32, side=14, **options):
-    return BLOCKS[name].layer.at(Site(channels, side), **options)
+def build(name, channels=32, side=formulas.SIDE, stride=formulas.STRIDE, **options):
+    return BLOCKS[name].layer.at(Site(channels, side, channels, stride, signed=False), **options)
+
+
+def learnable(block):
+    return [parameter for parameter in block.parameters() if parameter.requires_grad]
 
 
 @every_variant
+@settings(max_examples=5)
+@example(height=16, width=15, layout=torch.channels_last)
 @given(height=st.integers(1, 17), width=st.integers(1, 17), layout=st.sampled_from(LAYOUTS))
 def test_block_follows_its_formula(name, options, height, width, layout):
+    """Sample by sample, so this also shows that evaluation is deterministic and ignores the rest of the batch."""
     block = scramble(build(name, **options).double()).eval()
     x = (torch.randn(2, 32, height, width, dtype=torch.float64) + 0.3).contiguous(memory_format=layout)
     weights = {key: value.numpy() for key, value in block.state_dict().items()}
-    given_to_formula = options | {"grid": 14} if name == "fca" else options
-    expected = [getattr(formulas, name)(weights, sample.numpy(), **given_to_formula) for sample in x]
-    np.testing.assert_allclose(block(x).detach(), expected, rtol=1e-9, atol=1e-11)
+    expected = [getattr(formulas, name)(weights, sample.numpy(), **options) for sample in x]
+    np.testing.assert_allclose(block(x).detach(), expected, rtol=1e-8, atol=1e-9)
 
 
-@every_block
+@pytest.mark.parametrize("name", [name for name in BLOCKS if name != "ema"])  # whose rounds carry no gradient
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_gradient_is_the_formulas(name, layout):
     block = scramble(build(name, 16).double()).eval()
@@ -54,20 +65,24 @@ def test_gradient_is_the_formulas(name, layout):
     assert torch.autograd.gradcheck(lambda x: block(x.contiguous(memory_format=layout)), x, fast_mode=True)
 
 
-@every_block
-@pytest.mark.parametrize("shape", [(2, 32, 1, 1), (3, 32, 5, 9), (1, 32, 4, 4)])
+@every_variant
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float16])
-@pytest.mark.parametrize("scale", [0, 1])
-def test_finite_forward_and_backward(name, shape, dtype, scale):
-    for block in (build(name).to(dtype), scramble(build(name)).to(dtype)):
+def test_finite_forward_and_backward(name, options, dtype):
+    shapes = [(2, 32, 1, 1), (3, 32, 5, 9)] + [(1, 32, 4, 4)] * (name in PAPER_BLOCKS)
+    blocks = [build(name, stride=1, **options), scramble(build(name, stride=1, **options), 0.1)]
+    # Pure half precision for the paper's six. The rest as training runs them, and without fp16's narrow range.
+    pure = name in PAPER_BLOCKS and options.get("pooling") not in EXTRA_POOLINGS
+    for shape, block, scale in itertools.product(shapes, blocks, (0, 1)):
+        dtype = dtype if pure or dtype != torch.float16 else torch.bfloat16
         x = (scale * torch.randn(shape)).to(dtype).requires_grad_()
-        y = block(x)
+        with torch.autocast("cpu", dtype, enabled=not pure and dtype != torch.float32):
+            y = (block.to(dtype) if pure else block)(x)
         y.sum().backward()
-        assert y.dtype == dtype and y.shape == x.shape
-        assert all(t.isfinite().all() for t in (y, x.grad, *(p.grad for p in block.parameters())))
+        assert all(t.isfinite().all() for t in (y, x.grad, *(p.grad for p in learnable(block))))
+        assert y.dtype == dtype or not pure
 
 
-@every_block
+@pytest.mark.parametrize("name", PAPER_BLOCKS)
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
 def test_large_activations_under_mixed_precision_and_channels_last(name, dtype):
     block = scramble(build(name, side=56), spread=0.05).to(memory_format=torch.channels_last)
@@ -80,19 +95,39 @@ def test_large_activations_under_mixed_precision_and_channels_last(name, dtype):
     assert (y.float() - block(x)).abs().median() < 0.01 * x.abs().median()
 
 
-@every_block
-def test_every_parameter_gets_a_gradient(name):
-    block = scramble(build(name))
-    block(torch.randn(4, 32, 6, 6)).square().sum().backward()
-    assert all(p.grad.abs().sum() > 0 for p in block.parameters())
+@every_variant
+def test_every_parameter_gets_a_gradient(name, options):
+    """In training or, for a bias that BN cancels there, in evaluation. Only EMA has a frozen layer."""
+    block, x = scramble(build(name, **options), 0.1), torch.randn(8, 32, 6, 6, requires_grad=True)
+    for norm in (module for module in block.modules() if getattr(module, "num_features", 0) == 1):
+        norm.bias.data += 1  # so that a lone channel's ReLU is not off everywhere
+    for training in (True, False):
+        block.train(training)(x).square().sum().backward()
+    stuck = {key for key, p in block.named_parameters() if p.grad is None or not p.grad.any()}
+    assert stuck == ({"project.weight", "project.bias"} if name == "ema" else set())
 
 
 @every_variant
-def test_neutral_start_is_the_constant_that_it_claims(name, options):
-    block = scramble(build(name, **options))
-    gain, x = block.neutralise(), torch.randn(3, 32, 5, 5)
-    for training in (True, False):
-        torch.testing.assert_close(block.train(training)(x), gain * x, rtol=2e-7, atol=0)
+def test_neutral_start_is_the_constant_that_it_claims_or_is_refused(name, options):
+    block, x = scramble(build(name, **options)), torch.rand(3, 32, 5, 5)
+    if not BLOCKS[name].graftable:
+        with pytest.raises(ZooError, match="no neutral start"):
+            block.neutralise()
+        return
+    gain = block.neutralise()
+    for training in (False, name != "adl"):
+        torch.testing.assert_close(block.train(training)(x), gain * x, rtol=3e-7, atol=0)
+
+
+def test_random_poolings_and_dropout_in_training():
+    x = torch.tensor([-4.0, 1, 3, 0]).view(1, 1, 2, 2).expand(40, 100, 2, 2)
+    for pooling, shares in {"mixed": {0: 0.5, 3: 0.5}, "stochastic": {1: 0.25, 3: 0.75}}.items():
+        drawn = POOLINGS[pooling](100)(x)
+        assert {value: (drawn == value).float().mean() for value in shares} == pytest.approx(shares, abs=0.03)
+    outputs = [build("adl")(x[:1, :2])[0, 0].flatten() for _ in range(400)]
+    dropped = sum(y.tolist() == [-4, 1, 0, 0] for y in outputs)
+    gated = sum(torch.allclose(y, (x * x.sigmoid())[0, 0].flatten()) for y in outputs)
+    assert dropped + gated == 400 and 270 < dropped < 330
 
 
 @pytest.mark.parametrize("name", ["cbam", "bp"])

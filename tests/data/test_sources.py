@@ -166,6 +166,7 @@ def test_parquet_in_another_order_and_encoding_with_coarse_labels_too(tmp_path, 
     images = [encoded(picture(*pair), compress_level=0) for pair in PAIRS][::-1]
     columns = {"coarse_label": ([0] * 12, ["all"]), "fine_label": (LABELS[::-1], list(CLASSES))}
     file = parquet(tmp_path / "set" / "cifar100" / "test-00000-of-00001.parquet", images, **columns)
+    write(tmp_path / "set" / "preview.png", PNGS[0])
     assert content(file) == content(tmp_path / "set") == clean
 
 

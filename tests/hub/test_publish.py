@@ -28,6 +28,7 @@ from transformers import pipeline
 
 name, repo, run = sys.argv[1:]
 x = torch.randn(2, 3, 8, 8)
+assert timm.get_pretrained_cfg("cifar_resnet20_bp").tag in (None, "cifar10")
 expected = timm.create_model(f"local-dir:{run}/model", pretrained=True).eval()(x)
 for each in (name, f"hf-hub:{repo}"):
     assert torch.equal(timm.create_model(each, pretrained=True).eval()(x), expected)

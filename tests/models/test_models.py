@@ -4,13 +4,13 @@ import torch
 from timm.optim import create_optimizer_v2
 
 import bp_zoo
-from bp_zoo.attention import BLOCKS
+from bp_zoo.attention import PAPER_BLOCKS
 from bp_zoo.evaluation.cost import cost
 from bp_zoo.models.placement import attention_blocks
 from bp_zoo.models.resnet import BACKBONES
 from tests.support import python, scramble
 
-every_block = pytest.mark.parametrize("block", BLOCKS)
+every_block = pytest.mark.parametrize("block", PAPER_BLOCKS)
 COUNTS = {
     "bp": (23_528_872, 367_604_520),
     "se": (11_776_552, 28_071_976),
@@ -42,8 +42,8 @@ def test_multiply_adds():
 
 
 def test_every_pair_is_registered():
-    assert all(timm.is_model(f"{backbone}_{block}") for backbone in BACKBONES for block in BLOCKS)
-    assert [row["model"] for row in bp_zoo.list_models("resnet34_?p", pretrained=True)] == ["resnet34_bp"]
+    assert all(timm.is_model(f"{backbone}_{block}") for backbone in BACKBONES for block in PAPER_BLOCKS)
+    assert [row["model"] for row in bp_zoo.list_models("resnet34*_bp", pretrained=True)] == ["resnet34_bp"]
 
 
 @every_block

@@ -9,13 +9,13 @@ from timm.models._hub import save_for_hf
 
 import bp_zoo
 from bp_zoo import ZooError
-from bp_zoo.attention import BLOCKS
+from bp_zoo.attention import PAPER_BLOCKS
 from bp_zoo.models.loading import attention_is_untrained
 from bp_zoo.models.names import load_model, options_of
 from bp_zoo.models.placement import attention_blocks
 from tests.support import scramble
 
-every_block = pytest.mark.parametrize("block", BLOCKS)
+every_block = pytest.mark.parametrize("block", PAPER_BLOCKS)
 X = torch.randn(2, 3, 40, 40, generator=torch.Generator().manual_seed(0))
 
 
@@ -40,9 +40,12 @@ def test_graft_has_the_backbones_logits(served, backbone, block):
     assert all(any(p.grad.any() for p in each.parameters()) for each in attention_blocks(model).values())
 
 
-@pytest.mark.parametrize("activation", ["tanh", "relu"])
-def test_graft_with_another_activation(served, backbone, activation):
-    model = timm.create_model("resnet18_bp.graft_tv_in1k", pretrained=True, gate_activation=activation, expansion=1)
+@pytest.mark.parametrize(
+    "block, options",
+    [("bp", {"gate_activation": "tanh"}), ("bp", {"gate_activation": "relu"}), ("bam", {}), ("nl", {}), ("ha", {})],
+)
+def test_grafts_that_are_equal_within_rounding(served, backbone, block, options):
+    model = timm.create_model(f"resnet18_{block}.graft_tv_in1k", pretrained=True, **options)
     torch.testing.assert_close(model.eval()(X), backbone(X), rtol=1e-4, atol=1e-3)
 
 

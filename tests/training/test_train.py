@@ -13,9 +13,12 @@ from safetensors.torch import load_file
 
 import bp_zoo
 from bp_zoo import ZooError
-from bp_zoo.attention import BLOCKS
+from bp_zoo.attention import PAPER_BLOCKS
+from bp_zoo.data.preprocess import Preprocessing
+from bp_zoo.data.sources import open_source
 from bp_zoo.errors import Stopped
 from bp_zoo.training.learner import Learner
+from bp_zoo.training.plan import Images, Plan, Request
 from bp_zoo.training.run_folder import RunFolder, locked
 from tests.support import CLASSES, TINY_RECIPE, encoded, parquet, picture, write
 
@@ -75,6 +78,12 @@ def test_every_block_sees_the_same_batches_and_backbone(tmp_path, photos, recipe
     assert len(seen) == 16 and all(torch.equal(a, b) for a, b in zip(seen[:8], seen[8:], strict=True))
 
 
+def test_from_scratch_every_block_has_the_same_preprocessing_whatever_weights_it_has(photos, tmp_path):
+    recipe, images = write(tmp_path / "r.toml", "epochs = 1\nbatch_size = 8\nlr = 0.1"), Images.of(open_source(photos))
+    for names in (("resnet18", "resnet18_eca", "resnet18_sk"), ("cifar_resnet20", "cifar_resnet20_sk")):
+        assert len({Preprocessing.of(Plan.of(Request(name, "x", str(recipe)), images).model) for name in names}) == 1
+
+
 def test_accumulation_does_not_change_the_recipe(tmp_path, photos):
     """On a network without BN, whose statistics are those of a piece."""
     recipe = write(tmp_path / "r.toml", TINY_RECIPE.replace("size = 8\naug", "size = 32\naug") + "mixup = 1.0")
@@ -100,6 +109,12 @@ def test_signal_inside_epoch_two_saves_and_resumes_exactly(tmp_path, photos, mon
     resumed = bp_zoo.train("cifar_resnet20_cbam", photos, tmp_path / "broken", **options)
     assert weights(tmp_path / "broken") == weights(tmp_path / "whole")
     assert [row["train_loss"] for row in resumed["metrics"]] == [row["train_loss"] for row in whole["metrics"]]
+
+
+def test_half_precision_is_not_used_where_its_gradients_are_wrong(tmp_path, photos, recipe):
+    for name, expected in (("resnet10t", "fp32"), ("cifar_resnet20", "bf16")):
+        record = bp_zoo.train(name, photos, tmp_path / name, recipe=recipe, epochs=1, precision="bf16")
+        assert record["setup"]["precision"] == expected
 
 
 def test_full_disk_keeps_the_last_checkpoint(tmp_path, photos, recipe, monkeypatch, finished_run):
@@ -165,7 +180,7 @@ def test_tensorboard_gets_each_epoch(tmp_path, photos, recipe):
     assert [event.value for event in logged] == pytest.approx([row["train_loss"] for row in record["metrics"]])
 
 
-@pytest.mark.parametrize("block", BLOCKS)
+@pytest.mark.parametrize("block", PAPER_BLOCKS)
 def test_finetune_makes_grafted_gates_depend_on_the_input_without_saturating(tmp_path, photos, block):
     backbone = timm.create_model(
         "cifar_resnet18", layers=(1, 1, 1, 1), channels=(16, 32, 64, 256), zero_init_last=False

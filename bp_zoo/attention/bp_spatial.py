@@ -1,0 +1,24 @@
+"""The binary pooling block with a spatial gate, which its paper leaves as future work."""
+
+from torch import Tensor, nn
+
+from bp_zoo.attention.bp import BinaryPoolingAttention
+from bp_zoo.attention.layers import max_and_mean, zero
+
+
+class SpatialBinaryPooling(BinaryPoolingAttention):
+    """x' = bp(x), then y = x' · σ(BN(conv7(p))), with p halfway between the mean and the maximum over channels."""
+
+    def __init__(self, channels: int, *, expansion: int = 8) -> None:
+        super().__init__(channels, expansion=expansion)
+        self.conv = nn.Conv2d(1, 1, 7, padding=3, bias=False)
+        self.norm = nn.BatchNorm2d(1)
+        zero(self.norm)
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = self.gate_channels(x)
+        return x * self.norm(self.conv(max_and_mean(x).mean(1, keepdim=True))).sigmoid()
+
+    def neutralise(self) -> float:
+        zero(self.norm)
+        return 0.5 * super().neutralise()

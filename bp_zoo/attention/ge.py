@@ -1,0 +1,43 @@
+"""Gather-excite (Hu, Shen, Albanie, Sun and Vedaldi, 2018)."""
+
+import math
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from bp_zoo.attention.base import SizedAttention, one_of
+from bp_zoo.attention.layers import Excitation, PooledNorm, zero
+from bp_zoo.attention.pooling import scale_channels
+
+
+class GatherExcite(SizedAttention):
+    """θ+: y = x · σ(MLP(ReLU(BN(D x)))), with D a depthwise kernel as large as the map. θ has no ReLU and no MLP.
+
+    The authors' D fixes the input size. Here a map of another size is average-pooled to D's first.
+    """
+
+    def __init__(self, channels: int, side: int, *, form: str = "theta-plus") -> None:
+        super().__init__()
+        self.kernel = nn.Parameter(torch.randn(channels, side, side) * math.sqrt(2) / side)
+        self.norm = PooledNorm(channels)
+        self.mlp = (
+            Excitation(channels, 16, bias=True) if one_of("form", form, ("theta-plus", "theta")) != "theta" else None
+        )
+        self.gate = nn.Sigmoid()
+        if self.mlp is not None:
+            nn.init.normal_(self.mlp.fc1.weight, std=0.01)
+            nn.init.normal_(self.mlp.fc2.weight, std=0.01)
+
+    def forward(self, x: Tensor) -> Tensor:
+        z = self.norm((F.adaptive_avg_pool2d(x, self.kernel.shape[1]) * self.kernel).sum((2, 3)))
+        if self.mlp is not None:
+            z = self.mlp(z.relu())
+        return scale_channels(x, self.gate(z).to(x.dtype))
+
+    def neutralise(self) -> float:
+        if self.mlp is None:
+            zero(self.norm)
+        else:
+            self.mlp.silence()
+        return 0.5

@@ -1,0 +1,35 @@
+"""Multi-head self-attention as in the bottleneck transformer (Srinivas and others, 2021)."""
+
+import math
+
+import torch
+from torch import Tensor, nn
+
+from bp_zoo.attention.base import Replacement, Site
+from bp_zoo.attention.layers import (
+    downsample,
+    relative,
+)
+
+
+class MultiHeadSelfAttention(Replacement):
+    """Four heads of softmax(q·(k + r_row + r_column) / √d) v over the whole map, then average pooling for any stride.
+
+    timm's layer fixes the map's size. Here, offsets beyond the native size share the last relative position.
+    """
+
+    def __init__(self, site: Site) -> None:
+        super().__init__()
+        self.stride, width = site.stride, site.channels // 4
+        self.project = nn.Conv2d(site.inputs, 3 * site.channels, 1, bias=False)
+        self.rows, self.columns = (nn.Parameter(torch.randn(2 * site.side - 1, width) * width**-0.5) for _ in range(2))
+
+    def forward(self, x: Tensor) -> Tensor:
+        height, width = x.shape[2], x.shape[3]
+        query, key, value = self.project(x).unflatten(1, (3, 4, -1)).unbind(1)
+        query = query / math.sqrt(query.shape[2])
+        by_row = torch.einsum("bndhw,hyd->bnhwy", query, relative(self.rows, height))
+        by_column = torch.einsum("bndhw,wxd->bnhwx", query, relative(self.columns, width))
+        position = (by_row[..., None] + by_column[..., None, :]).flatten(4).flatten(2, 3)
+        weights = (query.flatten(3).mT @ key.flatten(3) + position).softmax(3)
+        return downsample((value.flatten(3) @ weights.mT).flatten(1, 2).unflatten(2, (height, width)), self.stride)

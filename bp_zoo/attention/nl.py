@@ -1,0 +1,31 @@
+"""The non-local block (Wang, Girshick, Gupta and He, 2018)."""
+
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from bp_zoo.attention.base import Attention
+from bp_zoo.attention.layers import zero
+
+
+class NonLocal(Attention):
+    """y = x + BN(W softmax(θ·φ / √width) g), at width C/2, with φ and g on the 2x2 max-pooled map."""
+
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        self.theta, self.phi, self.g = (nn.Conv2d(channels, channels // 2, 1) for _ in range(3))
+        self.out = nn.Conv2d(channels // 2, channels, 1)
+        self.norm = nn.BatchNorm2d(channels)
+        for conv in (self.theta, self.phi, self.g, self.out):
+            zero(conv)
+            nn.init.normal_(conv.weight, std=0.01)
+        zero(self.norm)
+
+    def forward(self, x: Tensor) -> Tensor:
+        pooled = F.max_pool2d(x, 2, ceil_mode=True)
+        query, key, value = self.theta(x).flatten(2), self.phi(pooled).flatten(2), self.g(pooled).flatten(2)
+        attended = F.scaled_dot_product_attention(query.mT, key.mT, value.mT)
+        return x + self.norm(self.out(attended.mT.unflatten(2, x.shape[2:])))
+
+    def neutralise(self) -> float:
+        zero(self.norm)
+        return 1.0

@@ -1,0 +1,72 @@
+"""The committed files agree with the records, and the docs' Python runs."""
+
+import re
+import shutil
+
+import pytest
+import timm
+from huggingface_hub import ModelCard
+from safetensors.torch import save
+
+import bp_zoo
+from bp_zoo.files import sha256
+from bp_zoo.leaderboard.project import project_files
+from bp_zoo.leaderboard.records import Records
+from bp_zoo.models.index import SHIPPED, read_index
+from tests.support import ROOT, picture, snippets
+
+CARDS = sorted((ROOT / "model_cards").iterdir())
+SHIPPED_NAMES = sorted(file.stem for file in SHIPPED.glob("*.safetensors"))
+
+
+def test_no_generated_file_is_stale(tmp_path):
+    """`bp-zoo leaderboard --render-only` mends a failure."""
+    copy = shutil.copytree(ROOT / "leaderboard", tmp_path / "leaderboard")
+    boards = bp_zoo.update_leaderboard(copy, evaluate_again=False).boards
+    for file in (file for file in copy.rglob("*") if file.is_file()):
+        assert file.read_bytes() == (ROOT / file.relative_to(tmp_path)).read_bytes(), file.name
+    expected = project_files(ROOT, boards)
+    assert [path.name for path, text in expected.items() if path.read_text(encoding="utf-8") != text] == []
+    assert set(CARDS) <= set(expected)
+
+
+def test_shipped_weights_are_small_and_are_the_files_that_were_scored(hub):
+    scores = {score["model"]: score for score in Records(ROOT / "leaderboard").scores()}
+    assert SHIPPED_NAMES and sum(file.stat().st_size for file in SHIPPED.iterdir()) < 12e6
+    for name in SHIPPED_NAMES:
+        assert sha256(SHIPPED / f"{name}.safetensors") == read_index()[name]["sha256"] == scores[name]["sha256"]
+        model = timm.create_model(name, pretrained=True)
+        assert len(model.pretrained_cfg["label_names"]) == model.num_classes
+    assert not hub.requests
+
+
+def test_publishing_without_a_name_takes_every_shipped_weight_with_its_committed_figures(tmp_path):
+    results = bp_zoo.publish(namespace="me", dry_run=True, out=tmp_path)
+    assert [result["name"] for result in results] == SHIPPED_NAMES
+    for name in SHIPPED_NAMES:
+        published, committed = (
+            ModelCard.load(p) for p in (tmp_path / name / "README.md", ROOT / "model_cards" / f"{name}.md")
+        )
+        assert published.text.replace(f"hf-hub:me/{name}", name) == committed.text.replace(f"hf-hub:me/{name}", name)
+
+
+def test_graft_cards_say_so_first_and_claim_no_evaluation():
+    for card in (ModelCard.load(path) for path in CARDS if path.name.endswith(".graft.md")):
+        assert "attention in these models is untrained" in card.text[:120] and card.data.eval_results is None
+
+
+@pytest.mark.parametrize(
+    "page", ["README.md", "docs/models.md", "model_cards/resnet18.graft.md", "model_cards/cifar_resnet20_bp.cifar10.md"]
+)
+def test_snippets_run(hub, tmp_path, monkeypatch, capsys, page):
+    hub.add("timm/resnet18.a1_in1k", {"model.safetensors": save(timm.create_model("resnet18").state_dict())})
+    monkeypatch.chdir(tmp_path)
+    picture(0, 0, (60, 40)).save("photo.jpg")
+    exec(snippets((ROOT / page).read_text(encoding="utf-8")), {})
+    assert capsys.readouterr().out
+
+
+def test_links_between_pages_lead_somewhere():
+    for page in (ROOT / "README.md", ROOT / "leaderboard" / "README.md", *ROOT.glob("docs/*.md")):
+        for target in re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text(encoding="utf-8")):
+            assert (page.parent / target).exists(), f"{page.name} links to {target}"
