@@ -4,7 +4,7 @@ import ctypes
 import os
 import platform
 from collections import deque
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from importlib.metadata import version
@@ -98,6 +98,23 @@ def threaded(function: Callable[[T], R], items: Iterable[T], threads: int) -> Ge
             yield waiting.popleft().result()
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+def feeding(
+    function: Callable[[T], R], items: Sequence[T], threads: int, device: torch.device
+) -> Generator[R, None, None]:
+    """`map` that prepares batches for a device: beside a GPU's work, but in turns with a CPU's.
+
+    A CPU's threads wait for each other at every operator, so one that shares its core holds up all of them.
+    """
+    if device.type != "cpu":
+        yield from threaded(function, items, threads)
+    elif threads == 1:
+        yield from map(function, items)
+    else:
+        with ThreadPoolExecutor(threads) as pool:
+            for start in range(0, len(items), threads):
+                yield from list(pool.map(function, items[start : start + threads]))
 
 
 def batched(count: int, size: int) -> list[range]:

@@ -21,6 +21,7 @@ PARTS = {
         commands.importing,
         commands.memory,
         steps.limits,
+        steps.block_limits,
     )
 }
 

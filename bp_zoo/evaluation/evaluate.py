@@ -16,7 +16,7 @@ from bp_zoo.data.sources import HELD_OUT, Source, open_source
 from bp_zoo.errors import ZooError
 from bp_zoo.evaluation.classifier import Classifier
 from bp_zoo.evaluation.scoring import batch_size, places, summary
-from bp_zoo.machine import batched, best_device, choose_precision, cores, keep_freed_memory, threaded
+from bp_zoo.machine import batched, best_device, choose_precision, cores, feeding, keep_freed_memory
 from bp_zoo.models.names import check_name, stored_config
 
 GROUP_BYTES = 3 * 2**30  # once this many bytes of weights are loaded, they are scored before more are
@@ -100,7 +100,7 @@ def _run(group: list[_Entrant], images: ImageSet) -> Hashes:
 
     chunks = batched(len(images), min(batch_size(framing, device) for framing in framings))
     with progress(f"scoring {images.name}", len(images)) as advance:
-        for chunk, pixels in zip(chunks, threaded(read, chunks, cores()), strict=True):
+        for chunk, pixels in zip(chunks, feeding(read, chunks, cores(), device), strict=True):
             for each in group:
                 logits = each.classifier(pixels[each.classifier.preprocessing.framing])
                 each.found[chunk] = places(logits, each.labels[chunk], each.classifier.name)

@@ -13,7 +13,7 @@ from bp_zoo.data.walk import images_in
 from bp_zoo.errors import ZooError
 from bp_zoo.evaluation.classifier import Classifier
 from bp_zoo.evaluation.scoring import batch_size
-from bp_zoo.machine import batched, cores, keep_freed_memory, threaded
+from bp_zoo.machine import batched, cores, feeding, keep_freed_memory
 
 
 def image_files(images: str | Path | Sequence[str | Path]) -> list[str]:
@@ -35,8 +35,9 @@ def framed_batches(files: list[str], classifier: Classifier) -> Iterator[torch.T
     def read(chunk: range) -> torch.Tensor:
         return torch.from_numpy(np.stack([framing(decode(Blob(files[i]).read(), files[i])) for i in chunk]))
 
+    chunks = batched(len(files), batch_size(framing, classifier.device))
     with progress("predicting", len(files)) as advance:
-        for pixels in threaded(read, batched(len(files), batch_size(framing, classifier.device)), cores()):
+        for pixels in feeding(read, chunks, cores(), classifier.device):
             yield pixels.to(classifier.device)
             advance(len(pixels))
 

@@ -19,7 +19,7 @@ from bp_zoo.console import note, progress
 from bp_zoo.data.preprocess import Pixels, Preprocessing
 from bp_zoo.errors import Stopped, ZooError
 from bp_zoo.evaluation.scoring import accuracy, batch_size, places
-from bp_zoo.machine import batched, computing_in, threaded
+from bp_zoo.machine import batched, computing_in, feeding
 from bp_zoo.training.batches import Batches, cut
 from bp_zoo.training.learner import Learner
 from bp_zoo.training.plan import Plan
@@ -76,9 +76,10 @@ class Loop:
         check_every = 1 if self.accelerator.device.type == "cpu" else 20
         sums = torch.zeros(2, device=self.accelerator.device)
         saved = clock = time.monotonic()
+        device, readers = self.accelerator.device, self._readers(self.batches.pixels)
         title, main = f"epoch {epoch}/{recipe.epochs}", self.accelerator.is_main_process
         with (
-            closing(threaded(lambda step: self.batches.pieces(step, self.positions), steps, self.readers)) as batches,
+            closing(feeding(lambda step: self.batches.pieces(step, self.positions), steps, readers, device)) as batches,
             progress(title, per_epoch, per_epoch - len(steps), show=main) as advance,
         ):
             for step, pieces in zip(steps, batches, strict=True):
@@ -142,7 +143,7 @@ class Loop:
         chunks = batched(len(labels), batch_size(preprocessing.framing, device))
         own, loss = np.empty(len(labels), np.int64), 0.0
         model.eval()
-        for chunk, pixels in zip(chunks, threaded(self.test.get, chunks, self.readers), strict=True):
+        for chunk, pixels in zip(chunks, feeding(self.test.get, chunks, self._readers(self.test), device), strict=True):
             with computing_in(precision, device):
                 logits = model(preprocessing.normalise(pixels)).float()
             own[chunk] = places(logits, labels[chunk], self.plan.request.model)
@@ -152,6 +153,10 @@ class Loop:
         for rank, (share, _) in enumerate(shares):
             found[rank :: len(shares)] = share
         return found, sum(loss for _, loss in shares) / len(found)
+
+    def _readers(self, pixels: Pixels | None) -> int:
+        """Threads are for decoding, which images in memory do not need."""
+        return 1 if pixels and pixels.held is not None else self.readers
 
     def _say(self, text: str) -> None:
         if self.accelerator.is_main_process:

@@ -5,44 +5,46 @@ from collections.abc import Iterator
 from contextlib import suppress
 from unittest.mock import patch
 
-import timm
 import torch
-import torch.nn.functional as F
 from safetensors.torch import load_file
 
 import bp_zoo
 from benchmarks.harness import DEVICE, Bench, Line
-from bp_zoo.attention import PAPER_BLOCKS
+from bp_zoo.attention import BLOCKS
 from bp_zoo.errors import Stopped
-from bp_zoo.machine import computing_in
+from bp_zoo.machine import PRECISIONS, computing_in
 from bp_zoo.training.loop import Loop
 
-TOLERANCES = {"fp32": 1e-3, "fp16": 0.1, "bf16": 0.3}  # of the whole gradient's norm, through 20 layers
+TOLERANCES = {"fp32": 1e-4, "fp16": 0.05, "bf16": 0.2}  # of the norm; rounding flips a few ReLUs and maxima
 
 
 def verdict(passed: bool) -> str:
     return "passed" if passed else "FAILED"
 
 
-def _logits_and_gradient(model: torch.nn.Module, x: torch.Tensor, precision: str) -> list[torch.Tensor]:
+def _output_and_gradient(block: torch.nn.Module, x: torch.Tensor, precision: str) -> list[torch.Tensor]:
+    x = x.clone().requires_grad_()
     with computing_in(precision, x.device):
-        logits = model(x)
+        y = block(x)
     with computing_in("fp32", x.device):
-        loss = 256 * F.cross_entropy(logits.float(), torch.arange(len(x), device=x.device))
-        gradient = torch.cat([g.flatten() for g in torch.autograd.grad(loss, list(model.parameters()))])
-    return [logits.detach().double().cpu(), gradient.double().cpu()]
+        wanted = [x, *(p for p in block.parameters() if p.requires_grad)]
+        gradients = torch.autograd.grad(y.to(torch.float64).square().sum() / 64, wanted, materialize_grads=True)
+    return [y.detach().double().cpu(), torch.cat([g.flatten() for g in gradients]).double().cpu()]
 
 
 def agreement(bench: Bench) -> Iterator[Line]:
-    """Each block's logits and gradients, channels-last on the device, against plain float64 on the CPU."""
+    """Each block's output and gradients, channels-last on the device, against plain float64 on the CPU."""
     torch.manual_seed(0)
-    x, errors = torch.randn(8, 3, 16, 16), dict.fromkeys(TOLERANCES, torch.tensor(0.0))
-    for block in PAPER_BLOCKS:
-        model = timm.create_model(f"cifar_resnet20_{block}", zero_init_last=False)
-        exact = _logits_and_gradient(copy.deepcopy(model).double(), x.double(), "fp32")
-        model.to(DEVICE, memory_format=torch.channels_last)  # type: ignore[call-overload]
-        for precision in TOLERANCES:
-            found = _logits_and_gradient(model, x.to(DEVICE, memory_format=torch.channels_last), precision)
+    x, errors = torch.randn(4, 64, 7, 7).bfloat16() / 2, dict.fromkeys(TOLERANCES, torch.tensor(0.0))
+    for entry in BLOCKS.values():
+        block = entry.sample().eval()
+        for parameter in block.parameters():  # away from any neutral start
+            parameter.data += 0.05 * torch.randn_like(parameter)
+        exact = _output_and_gradient(copy.deepcopy(block).double(), x.double(), "fp32")
+        for precision, dtype in PRECISIONS.items():
+            found = _output_and_gradient(
+                block.to(DEVICE), x.to(DEVICE, dtype, memory_format=torch.channels_last), precision
+            )
             for got, wanted in zip(found, exact, strict=True):
                 errors[precision] = errors[precision].maximum((got - wanted).norm() / wanted.norm())
     for precision, error in errors.items():

@@ -3,18 +3,23 @@
 import statistics
 import time
 from collections.abc import Callable, Iterator
+from typing import Any
 
 import timm
 import torch
 import torch.nn.functional as F
 from accelerate import Accelerator
+from torch import Tensor
 
 from benchmarks.commands import FAST
 from benchmarks.harness import DEVICE, Bench, Line
 from bp_zoo.evaluation.cost import cost
 from bp_zoo.machine import PRECISIONS, computing_in, keep_freed_memory
+from bp_zoo.models.placement import attention_blocks
 from bp_zoo.training.learner import Learner
 from bp_zoo.training.recipe import load_recipe
+
+CASES = (("resnet18", 224, 64 if DEVICE == "cpu" else 256, 9), ("cifar_resnet20", 32, 128, 60))  # side, batch, rounds
 
 
 def medians(actions: list[Callable[[], object]], rounds: int) -> list[float]:
@@ -41,10 +46,7 @@ def training_step(name: str, side: int, batch: int) -> Callable[[], object]:
 
 
 def overhead(bench: Bench) -> Iterator[Line]:
-    for backbone, side, batch, rounds in (
-        ("resnet18", 224, 64 if DEVICE == "cpu" else 256, 9),
-        ("cifar_resnet20", 32, 128, 60),
-    ):
+    for backbone, side, batch, rounds in CASES:
         steps = [training_step(name, side, batch) for name in (backbone, f"{backbone}_bp")]
         plain, bp = medians(steps, max(1, bench.count(rounds, 30)))
         work = f"A step of {backbone}_bp over plain, {side} px, batch {batch}, {FAST}"
@@ -92,4 +94,42 @@ def limits(bench: Bench) -> Iterator[Line]:
             f"{peaks[FAST] / 1e9:,.0f} GMAC/s",
             f"{rate:,.0f}/s",
             f"{share:.0%} of a step is convolutions",
+        )
+
+
+def block_limits(bench: Bench) -> Iterator[Line]:
+    """The least that bp can add to a step: its matrix products, and reading or writing each map seven times.
+
+    That is one read to pool, a read and a write to gate, two reads for the gate's gradient, and a read and a write for
+    the input's. Here they are three and a half plain copies.
+    """
+    for backbone, side, batch, _ in CASES:
+        model = timm.create_model(f"{backbone}_bp").to(DEVICE)
+        maps: list[Tensor] = []
+        blocks = list(attention_blocks(model).values())
+        for block in blocks:
+            block.register_forward_pre_hook(
+                lambda _, inputs, keep=maps.append: keep(inputs[0].detach().to(PRECISIONS[FAST]))
+            )
+        with torch.no_grad():
+            model(torch.randn(batch, 3, side, side, device=DEVICE))
+
+        def copies(maps: list[Tensor] = maps) -> None:
+            for x in maps:
+                x.clone()
+
+        def products(blocks: list[Any] = blocks, maps: list[Tensor] = maps) -> None:
+            with computing_in(FAST, maps[0].device):
+                pooled = [x[:, :, 0, 0].contiguous().requires_grad_() for x in maps]
+                outputs = [block.pointwise(block.fc2(block.fc1(p))) for block, p in zip(blocks, pooled, strict=True)]
+            torch.autograd.backward(outputs, outputs)
+
+        actions: list[Callable[[], object]] = [training_step(backbone, side, batch), copies, products]
+        plain, copying, multiplying = medians(actions, 5)
+        parts = f"{3.5 * copying * 1000:.1f} ms of memory traffic and {multiplying * 1000:.1f} ms of products"
+        yield Line(
+            f"Limit: what bp adds to {backbone}",
+            f"{plain * 1000:.1f} ms",
+            parts,
+            f"{(3.5 * copying + multiplying) / plain:+.1%}",
         )
