@@ -5,6 +5,7 @@ import shutil
 
 import pytest
 import timm
+import torch
 from huggingface_hub import ModelCard
 from safetensors.torch import save
 
@@ -38,6 +39,15 @@ def test_shipped_weights_are_small_and_are_the_files_that_were_scored(hub):
         model = timm.create_model(name, pretrained=True)
         assert len(model.pretrained_cfg["label_names"]) == model.num_classes
     assert not hub.requests
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_trained_weights_stay_finite_on_large_activations_in_mixed_precision(dtype):
+    x = (30 * torch.randn(4, 3, 32, 32)).contiguous(memory_format=torch.channels_last)
+    for name in SHIPPED_NAMES:
+        model = timm.create_model(name, pretrained=True).eval().to(memory_format=torch.channels_last)
+        with torch.autocast("cpu", dtype):
+            assert model(x).isfinite().all(), name
 
 
 def test_publishing_without_a_name_takes_every_shipped_weight_with_its_committed_figures(tmp_path):

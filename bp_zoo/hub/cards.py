@@ -9,7 +9,8 @@ from huggingface_hub import EvalResult, ModelCardData
 from bp_zoo.attention import BLOCKS, PLAIN
 from bp_zoo.data.sources import KNOWN
 from bp_zoo.errors import some
-from bp_zoo.leaderboard.boards import Board, command
+from bp_zoo.leaderboard.boards import Board, command, make_boards
+from bp_zoo.leaderboard.records import Record, Records, place, study
 from bp_zoo.leaderboard.tables import BRIEF, as_markdown
 from bp_zoo.models.index import Entry, read_index
 from bp_zoo.models.tags import GRAFT_SOURCES, GRAFTED_BACKBONES, grafts
@@ -34,8 +35,11 @@ def _card(template: str, metadata: ModelCardData, **values: Any) -> str:
     return f"---\n{metadata.to_yaml(line_break=chr(10))}\n---\n\n{body}"
 
 
-def trained_card(name: str, entry: Entry, boards: Sequence[Board], repo: str | None) -> str:
-    """The card of a trained weight, which one of the boards holds. With `repo`, its snippets load from the Hub."""
+def trained_card(name: str, entry: Entry, records: Records, repo: str | None) -> str:
+    """The card of a trained weight, beside its recorded siblings. With `repo`, its snippets load from the Hub."""
+    own: Record = entry["run"] | {"weights": name}
+    siblings = [run for run in records.runs() if study(run) == study(own) and place(run) != place(own)]
+    boards = make_boards([*siblings, own], records.scores(), {})
     board, standing, run = next(
         (board, standing, run)
         for board in boards
@@ -101,9 +105,9 @@ def graft_card(backbone: str, boards: Sequence[Board]) -> str:
     return _card("graft.md", metadata, load=load, **values)
 
 
-def zoo_cards(boards: Sequence[Board]) -> dict[str, str]:
+def zoo_cards(records: Records, boards: Sequence[Board]) -> dict[str, str]:
     """Every card of the zoo, by file name."""
     cards = {f"{backbone}.graft": graft_card(backbone, boards) for backbone in GRAFTED_BACKBONES}
     for name, entry in read_index().items():
-        cards[name] = trained_card(name, entry, boards, entry["hub"]["repo"] if "hub" in entry else None)
+        cards[name] = trained_card(name, entry, records, entry["hub"]["repo"] if "hub" in entry else None)
     return cards

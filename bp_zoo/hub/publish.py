@@ -22,8 +22,7 @@ from bp_zoo.evaluation.classifier import Classifier
 from bp_zoo.files import replacing, sha256, write_json, write_text
 from bp_zoo.hub.cards import recipe_file, trained_card
 from bp_zoo.hub.weights import Weight, find_weight, record
-from bp_zoo.leaderboard.boards import make_boards
-from bp_zoo.leaderboard.records import Records, study
+from bp_zoo.leaderboard.records import Records
 from bp_zoo.models.folder import CONFIG, WEIGHTS
 from bp_zoo.models.index import SHIPPED, Entry, checkout, read_index
 from bp_zoo.models.resnet import ARCHITECTURES
@@ -98,16 +97,9 @@ def _admit(weight: Weight, namespace: str, default: bool, replace: bool) -> None
 
 
 def _export(weight: Weight, repo: str, folder: Path) -> None:
-    if not (folder / FILES[-1]).exists():
-        refuse_foreign(folder, FILES[-1])
-    run: dict[str, Any] = weight.entry["run"] | {"weights": weight.name}
-    records = Records((checkout() or Path()) / "leaderboard")
-    siblings = [other for other in records.runs() if study(other) == study(run) and other.get("weights") != weight.name]
-    scores = [
-        s for s in records.scores() if s["sha256"] == weight.entry["sha256"] and s["data_digest"] == run["data_digest"]
-    ]
-    card = trained_card(weight.name, weight.entry, make_boards([*siblings, run], scores, {}), repo)
-    write_text(folder / "recipe.toml", recipe_file(run["recipe"]))
+    refuse_foreign(folder, "recipe.toml")
+    card = trained_card(weight.name, weight.entry, Records((checkout() or Path()) / "leaderboard"), repo)
+    write_text(folder / "recipe.toml", recipe_file(weight.entry["run"]["recipe"]))
     write_text(folder / "README.md", card)
     write_json(folder / CONFIG, weight.entry["config"])
     with replacing(folder / WEIGHTS) as scratch:

@@ -1,6 +1,7 @@
 """A trained weight on its way into the zoo's index or onto the Hub: its files, and its index entry."""
 
 import re
+import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -9,6 +10,7 @@ from safetensors.torch import load_file
 
 from bp_zoo.data.sources import KNOWN
 from bp_zoo.errors import ZooError
+from bp_zoo.evaluation.evaluate import evaluate
 from bp_zoo.files import read_json, sha256, write_json, write_tensors
 from bp_zoo.models.folder import CONFIG, WEIGHTS
 from bp_zoo.models.index import FORMAT, SHIPPED, Entry, read_index, writable_index
@@ -86,18 +88,24 @@ def record(name: str, entry: Entry) -> Path:
 
 
 def ship(folder: RunFolder, index: Path = SHIPPED) -> str:
-    """Put a run's weights into the package in fp16, and return their name. A name ships once."""
+    """Put a run's weights into the package in fp16, scored as such, and return their name. A name ships once."""
     weight = from_run(folder)
     run, file = weight.entry["run"], index / f"{weight.name}.safetensors"
     if run["dataset"] not in KNOWN:
         raise ZooError(f"shipped weights must be for one of {', '.join(KNOWN)}, which anyone can score them on")
     if file.with_suffix(".json").exists():
-        if read_json(file.with_suffix(".json"))["run"]["sha256"] != run["sha256"]:
+        if read_json(file.with_suffix(".json"))["run"]["as_trained"]["sha256"] != run["sha256"]:
             raise ZooError(f"{weight.name} already ships, from another run")
         return weight.name
     tensors = {key: t.half() if t.is_floating_point() else t for key, t in load_file(weight.file).items()}
-    if not all(tensor.isfinite().all() for tensor in tensors.values()):
-        raise ZooError(f"{weight.name} has values beyond the range of fp16")
+    with tempfile.TemporaryDirectory() as scratch:
+        write_tensors(Path(scratch, WEIGHTS), tensors, {"format": "pt"})
+        write_json(Path(scratch, CONFIG), weight.entry["config"])
+        [score] = evaluate(scratch, run["dataset"])
+    if score["data_digest"] != run["data_digest"]:
+        raise ZooError(f"{score['data']} is not the {run['data']['test']} that the run was scored on")
+    figures = ("top1", "top5", "sha256")
+    run = run | {key: score[key] for key in (*figures, "hits")} | {"as_trained": {key: run[key] for key in figures}}
     write_tensors(file, tensors, {"format": "pt"})
-    write_json(file.with_suffix(".json"), weight.entry | {"sha256": sha256(file)})
+    write_json(file.with_suffix(".json"), weight.entry | {"sha256": score["sha256"], "run": run})
     return weight.name

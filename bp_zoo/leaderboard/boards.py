@@ -13,7 +13,7 @@ import numpy as np
 from bp_zoo.attention import PLAIN
 from bp_zoo.comparison.verdict import Standing, sentence, standings
 from bp_zoo.evaluation.scoring import unpack_hits
-from bp_zoo.leaderboard.records import Record, slug, study, variant
+from bp_zoo.leaderboard.records import Record, setting, slug, study, variant
 from bp_zoo.models.resnet import parts_of
 
 Z = 1.959964
@@ -121,16 +121,22 @@ def make_boards(runs: Sequence[Record], scores: Sequence[Record], speeds: dict[s
     """The ranked boards of the runs, then one unranked board for each set of images with other scores."""
     loose = {(score["model"], score["data_digest"]): score for score in scores}
     studies = defaultdict(list)
+    settings: dict[object, list[str]] = defaultdict(list)
     for run in sorted(runs, key=lambda run: (run["dataset"], study(run))):
-        score = loose.pop((run.get("weights"), run["data_digest"]), {})  # a weight's own file has the last word
-        studies[study(run)].append(run | {key: score[key] for key in ("top1", "top5", "hits", "sha256") if score})
+        score = loose.pop((run.get("weights"), run["data_digest"]), None)
+        if score and score["sha256"] == run["sha256"]:  # the latest scoring of the same file has the last word
+            run = run | {key: score[key] for key in ("top1", "top5", "hits")}
+        known = settings[study(run), run["backbone"]]
+        known += [setting(run)] * (setting(run) not in known)
+        studies[*study(run), known.index(setting(run))].append(run)
     boards = []
-    for (digest, _, recipe, epochs), members in studies.items():
+    for (digest, _, recipe, epochs, edition), members in studies.items():
         found = standings(members)
+        recipe += f" (form {edition + 1})" * bool(edition)
         for backbone in dict.fromkeys(standing.backbone for standing in found):
             own = [standing for standing in found if standing.backbone == backbone]
             title = f"{backbone} on {members[0]['data']['test']}, recipe {recipe}, {epochs} epochs"
-            key = slug(members[0]["dataset"], backbone, recipe, epochs, digest[:6])
+            key = slug(members[0]["dataset"], backbone, recipe, epochs, digest[:3] + members[0]["test_digest"][:3])
             boards.append(Board(title, key, [ranked_row(standing, speeds) for standing in own], sentence(own), own))
     by_images = defaultdict(list)
     for score in loose.values():

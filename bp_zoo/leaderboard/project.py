@@ -12,6 +12,7 @@ from bp_zoo.evaluation.cost import cost
 from bp_zoo.files import write_text
 from bp_zoo.hub.cards import zoo_cards
 from bp_zoo.leaderboard.boards import Board
+from bp_zoo.leaderboard.records import Records
 from bp_zoo.leaderboard.tables import BRIEF, as_markdown
 from bp_zoo.text import markdown, markdown_table
 
@@ -57,7 +58,10 @@ def project_files(root: Path, boards: Sequence[Board]) -> dict[Path, str]:
     if ranked:
         lead = max(ranked, key=lambda board: len(board.rows))
         sections["headline"] = f"{_summary(lead)}\n![The board in plots](leaderboard/plots/{lead.key}.png)\n"
-    files = {root / "model_cards" / f"{name}.md": card for name, card in zoo_cards(boards).items()}
+    files = {
+        root / "model_cards" / f"{name}.md": card
+        for name, card in zoo_cards(Records(root / "leaderboard"), boards).items()
+    }
     for page in (root / "README.md", *root.glob("docs/*.md")):
         if GENERATED.search(text := page.read_text(encoding="utf-8")):
             files[page] = GENERATED.sub(lambda match: match[1] + sections[match[2]] + match[3], text)

@@ -1,6 +1,7 @@
 """The folder of records behind a leaderboard: scores of weights, records of runs, and measured speeds."""
 
 import hashlib
+import json
 import re
 from pathlib import Path
 from typing import Any
@@ -27,8 +28,23 @@ def variant(run: Record) -> str:
 
 
 def study(run: Record) -> tuple[str, ...]:
-    """Runs are compared only with runs that agree on this, and on the backbone."""
+    """Runs are compared only with runs that agree on this, and on their setting."""
     return run["train_digest"], run["test_digest"], run["recipe_name"], str(run["recipe"]["epochs"])
+
+
+def setting(run: Record) -> str:
+    """The backbone with the recipe's values and the starting weights: a recipe's name alone does not fix those."""
+    return json.dumps([run["backbone"], run["recipe"], run["start"]], sort_keys=True)
+
+
+def place(run: Record) -> tuple[object, ...]:
+    """A board has one run for each of these."""
+    return *study(run), setting(run), run["block"], variant(run), run["seed"]
+
+
+def trained_file(run: Record) -> str:
+    """The checksum of the weights as they were trained, before any shipping in fp16."""
+    return run.get("as_trained", run)["sha256"]
 
 
 class Records:
@@ -55,7 +71,13 @@ class Records:
     def runs(self) -> list[Record]:
         """The runs recorded here, and those that made the indexed weights, which carry the weights' name."""
         indexed = [entry["run"] | {"weights": name} for name, entry in read_index().items() if not self.is_own()]
-        return list({(study(run), variant(run), run["seed"]): run for run in self._read("runs") + indexed}.values())
+        shipped = [run for run in indexed if "as_trained" in run]
+        standing: dict[tuple[object, ...], Record] = {}
+        for run in shipped + self._read("runs") + indexed:
+            first = standing.setdefault(place(run), run)
+            if "weights" not in first and trained_file(first) == trained_file(run):
+                standing[place(run)] = run
+        return list(standing.values())
 
     def put_score(self, score: Record) -> None:
         write_json(
@@ -67,16 +89,9 @@ class Records:
 
     def put_run(self, run: Record) -> None:
         """Add a run. The first record of a variant and seed stands, so that nobody can pick the luckier of two."""
-        for other in self.runs():
-            if (study(other), other["backbone"]) != (study(run), run["backbone"]):
-                continue
-            if (other["recipe"], other["start"]) != (run["recipe"], run["start"]):
-                raise ZooError(f"this board has another recipe called {run['recipe_name']}, or other starting weights")
-            if (variant(other), other["seed"]) == (variant(run), run["seed"]):
-                if other["sha256"] != run["sha256"]:
-                    raise ZooError(f"this board already has another run of {variant(run)} with seed {run['seed']}")
-                return
-        name = slug(
-            run["dataset"], *study(run)[2:], run["train_digest"][:6], variant(run).replace(":", "-"), run["seed"]
-        )
+        if first := next((other for other in self.runs() if place(other) == place(run)), None):
+            if trained_file(first) != trained_file(run):
+                raise ZooError(f"this board already has another run of {variant(run)} with seed {run['seed']}")
+            return
+        name = slug(run["dataset"], run["recipe_name"], variant(run).replace(":", "-"), run["seed"], run["sha256"][:8])
         write_json(self.folder / "runs" / f"{name}.json", run)

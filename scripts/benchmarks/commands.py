@@ -46,10 +46,12 @@ def scoring(bench: Bench) -> Iterator[Line]:
 def _training(bench: Bench, model: str, data: Path, recipe: str, batch: int, *flags: object) -> Line:
     """Images a second in the second epoch, loading included."""
     count, out = len(list(data.glob("train/*/*"))) // batch * batch, bench.scratch / f"train-{model}"
-    shared = ["--data-dir", data, "--model", model, "--epochs", 2, "-b", batch, "--output", out / "timm", "-j", WORKERS]
+    shared = ["--data-dir", data, "--model", model, "--epochs", 2, "-b", batch, "--output", out / "timm"]
     shared += ["--color-jitter", 0, "--smoothing", 0, "--opt-kwargs", "fused=True", "--log-interval", 10**6]
-    log = bench.timms("train.py", FAST, *shared, "--num-classes", len(list(data.glob("train/*"))), *flags).output
-    theirs = float(re.findall(r"Train: 1 .*?Time: .*?\(.*?, *([\d.]+)/s\)", log)[-1])
+    shared += ["--num-classes", len(list(data.glob("train/*"))), *flags]
+    choices = (0, WORKERS) if DEVICE == "cpu" else (WORKERS,)  # on a CPU, a loader's worker competes with the model
+    logs = [bench.timms("train.py", FAST, *shared, "-j", workers).output for workers in choices]
+    theirs = max(float(re.findall(r"Train: 1 .*?Time: .*?\(.*?, *([\d.]+)/s\)", log)[-1]) for log in logs)
     file = out / "recipe.toml"
     text = (Path(bp_zoo.__file__).parent / "training" / "recipes" / f"{recipe}.toml").read_text()
     file.write_text(re.sub(r"batch_size = \d+", f"batch_size = {batch}", text))
@@ -74,7 +76,7 @@ def cifar_training(bench: Bench) -> Iterator[Line]:
 
 def jpeg_training(bench: Bench) -> Iterator[Line]:
     data = bench.scratch / "jpeg"
-    bench.sample("val", bench.count(512, 10_240), data / "train")
+    bench.sample("val", bench.count(384, 10_240), data / "train")
     (data / "validation").mkdir()
     (data / "validation" / (first := min(data.glob("train/*"))).name).symlink_to(first)
     batch = 32 if DEVICE == "cpu" else 256

@@ -1,6 +1,5 @@
 """Running and timing whole commands."""
 
-import os
 import shutil
 import subprocess
 import sys
@@ -12,6 +11,13 @@ from typing import NamedTuple
 from bp_zoo.machine import best_device
 
 DEVICE = best_device().type
+# A child's peak memory starts at its parent's, so a small process stands between this one and the command.
+WATCHER = """
+import resource, subprocess, sys
+code = subprocess.call([sys.executable, *sys.argv[1:]], stderr=sys.stdout)
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss, file=sys.stderr)
+sys.exit(code)
+"""
 
 
 class Line(NamedTuple):
@@ -32,15 +38,10 @@ class Finished(NamedTuple):
 def run(*words: object) -> Finished:
     """Run Python with these arguments. Standard error is part of the output."""
     start = time.perf_counter()
-    process = subprocess.Popen(
-        [sys.executable, *map(str, words)], stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
-    )
-    assert process.stdout
-    output = process.stdout.read()
-    _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        raise SystemExit(f"{' '.join(map(str, words))} failed:\n{output[-3000:]}")
-    return Finished(time.perf_counter() - start, usage.ru_maxrss / 1024, output)
+    done = subprocess.run([sys.executable, "-c", WATCHER, *map(str, words)], capture_output=True, text=True)
+    if done.returncode:
+        raise SystemExit(f"{' '.join(map(str, words))} failed:\n{done.stdout[-3000:]}")
+    return Finished(time.perf_counter() - start, int(done.stderr) / 1024, done.stdout)
 
 
 def ours(*words: object) -> Finished:

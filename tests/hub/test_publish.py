@@ -18,7 +18,7 @@ from bp_zoo.models.names import load_model
 from bp_zoo.training.recipe import load_recipe
 from bp_zoo.training.run_folder import RunFolder
 from tests.stand_in import READ_TOKEN, WRITE_TOKEN
-from tests.support import class_folders, python, snippets
+from tests.support import ROOT, class_folders, python, snippets
 
 NAME = "cifar_resnet20_bp.photos_expansion-2"
 REPO = f"me/{NAME}"
@@ -26,6 +26,7 @@ FRESH = """
 import sys, timm, torch, bp_zoo
 from transformers import pipeline
 
+assert "installed" in bp_zoo.__file__
 name, repo, run = sys.argv[1:]
 x = torch.randn(2, 3, 8, 8)
 assert timm.get_pretrained_cfg("cifar_resnet20_bp").tag in (None, "cifar10")
@@ -62,7 +63,7 @@ def with_other_weights(finished_run, tmp_path):
     return run
 
 
-def test_published_weights_work_for_a_stranger(hub, cli, finished_run, photos, tmp_path, monkeypatch):
+def test_published_weights_work_for_a_stranger_with_the_wheel(hub, cli, finished_run, photos, tmp_path, monkeypatch):
     code, out, error = cli("publish", finished_run, "--namespace", "me")
     assert code == 0 and "published" in out and "outside any checkout" in error
     files = hub.repos[REPO].files
@@ -78,6 +79,9 @@ def test_published_weights_work_for_a_stranger(hub, cli, finished_run, photos, t
     shutil.copy(photos / "val" / "b" / "1_50.png", "photo.jpg")
     monkeypatch.delenv("HF_TOKEN")
     monkeypatch.setenv("HF_HOME", str(tmp_path / "empty cache"))
+    python("-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path / "dist", cwd=ROOT)
+    shutil.unpack_archive(next((tmp_path / "dist").iterdir()), "installed", "zip")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path / "installed"))
     printed = python("-c", FRESH + snippets(files["README.md"].decode()), NAME, REPO, finished_run).splitlines()
     assert printed[0].startswith("b ") and printed[-1] == "(1, 64)"
     assert f"GET /{REPO}/resolve/{pinned}/model.safetensors" in hub.requests
@@ -191,7 +195,9 @@ def test_dry_run_needs_no_token_and_users_text_stays_text(hub, monkeypatch, tmp_
     assert load_recipe(folder / "recipe.toml") == load_recipe(recipe, epochs=1)
 
 
-def test_shipping_halves_the_file_and_happens_once(finished_run, tmp_path):
+def test_shipping_records_the_fp16_file_and_happens_once(finished_run, tmp_path, photos, monkeypatch):
+    monkeypatch.setenv("BP_ZOO_DATA", str(shutil.copytree(photos, tmp_path / "data" / "cifar10").parent))
+
     def as_cifar(run):
         write_json(run / "run.json", read_json(run / "run.json") | {"dataset": "cifar10", "local": []})
         return RunFolder(run)
@@ -199,6 +205,7 @@ def test_shipping_halves_the_file_and_happens_once(finished_run, tmp_path):
     run = as_cifar(shutil.copytree(finished_run, tmp_path / "run"))
     name = ship(run, tmp_path)
     assert load_file(tmp_path / f"{name}.safetensors")["fc.weight"].dtype == torch.float16
+    assert read_json(tmp_path / f"{name}.json")["run"]["sha256"] == sha256(tmp_path / f"{name}.safetensors")
     assert ship(run, tmp_path) == name
     with pytest.raises(ZooError, match="already ships"):
         ship(as_cifar(with_other_weights(finished_run, tmp_path)), tmp_path)

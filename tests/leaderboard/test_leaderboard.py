@@ -100,12 +100,21 @@ def test_rows_are_ranked_within_a_backbone_and_recipe_with_both_kinds_of_noise(f
         return record | {"images": 100, "top1": float(right)} | changes
 
     runs = [run("plain", 0, 50), run("plain", 1, 60), run("se", 0, 60), run("se", 1, 80, params=1)]
-    boards = make_boards([*runs, run("bp", 0, 99, recipe_name="z"), run("bp", 0, 99, train_digest="z")], [], {})
-    assert sorted([row["block"] for row in board.rows] for board in boards) == [["bp"], ["bp"], ["se", "plain"]]
+    edited = run("bp", 0, 99, recipe=runs[0]["recipe"] | {"lr": 9.0})
+    boards = make_boards([*runs, run("bp", 0, 99, recipe_name="z"), run("bp", 0, 99, train_digest="z"), edited], [], {})
+    assert sorted([row["block"] for row in board.rows] for board in boards) == [["bp"]] * 3 + [["se", "plain"]]
+    assert len({board.key for board in boards}) == 4
     se = next(board for board in boards if len(board.rows) == 2).rows[0]
     assert (se["top1"], se["difference"], se["verdict"]) == (70, 15, "within noise")
     assert se["seed_margin"] == pytest.approx(12.7062 * 5, rel=1e-4)
     assert se["image_margin"] == pytest.approx(19.6 * (0.3 * 0.25 - 0.15**2) ** 0.5, rel=1e-4)
+
+
+def test_a_score_of_weights_that_were_since_replaced_is_not_shown(finished_run):
+    run = RunFolder(finished_run).record() | {"weights": "net.tag"}
+    for checksum, expected in ((run["sha256"], 12.0), ("older", run["top1"])):
+        [board] = make_boards([run], [run | {"model": "net.tag", "top1": 12.0, "sha256": checksum}], {})
+        assert board.rows[0]["top1"] == expected
 
 
 @given(st.integers(0, 500))
