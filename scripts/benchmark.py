@@ -4,7 +4,7 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from benchmarks import checks, commands, steps
+from benchmarks import checks, commands, steps, wide
 from benchmarks.harness import Bench
 
 from bp_zoo.machine import best_device, cores, hardware, versions
@@ -22,6 +22,7 @@ PARTS = {
         commands.memory,
         steps.limits,
         steps.block_limits,
+        wide.other_commands,
     )
 }
 

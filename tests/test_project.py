@@ -14,7 +14,7 @@ from bp_zoo.files import sha256
 from bp_zoo.leaderboard.project import project_files
 from bp_zoo.leaderboard.records import Records
 from bp_zoo.models.index import SHIPPED, read_index
-from tests.support import ROOT, picture, snippets
+from tests.support import ROOT, picture, python, snippets
 
 CARDS = sorted((ROOT / "model_cards").iterdir())
 SHIPPED_NAMES = sorted(file.stem for file in SHIPPED.glob("*.safetensors"))
@@ -29,6 +29,10 @@ def test_no_generated_file_is_stale(tmp_path):
     expected = project_files(ROOT, boards)
     assert [path.name for path, text in expected.items() if path.read_text(encoding="utf-8") != text] == []
     assert set(CARDS) <= set(expected)
+
+
+def test_the_page_of_blocks_is_not_stale():
+    python(ROOT / "scripts" / "blocks_page.py", "--check")
 
 
 def test_shipped_weights_are_small_and_are_the_files_that_were_scored(hub):

@@ -7,7 +7,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode
 
 
-@torch.no_grad()
+@torch.enable_grad()  # without it, the counter fails on a view of a parameter
 def cost(model: Any, input_size: tuple[int, int, int]) -> dict[str, int]:
     """Trainable parameters, and the multiply-adds of convolutions and matrix products for one image."""
     x = torch.zeros(1, *input_size, device=next(model.parameters()).device)

@@ -120,7 +120,7 @@ def listed_row(score: Record, others: Sequence[Record], speeds: dict[str, Record
 def make_boards(runs: Sequence[Record], scores: Sequence[Record], speeds: dict[str, Record]) -> list[Board]:
     """The ranked boards of the runs, then one unranked board for each set of images with other scores."""
     loose = {(score["model"], score["data_digest"]): score for score in scores}
-    studies = defaultdict(list)
+    studies: dict[tuple[Any, ...], list[Record]] = defaultdict(list)
     settings: dict[object, list[str]] = defaultdict(list)
     for run in sorted(runs, key=lambda run: (run["dataset"], study(run))):
         score = loose.pop((run.get("weights"), run["data_digest"]), None)
