@@ -52,7 +52,7 @@ class Standing:
     difference: Difference | None
 
     def mean(self, key: str) -> float:
-        return float(np.mean([run[key] for run in self.runs.values()]))
+        return round(float(np.mean([run[key] for run in self.runs.values()])), 3)  # so that ties are ties
 
     @property
     def spread(self) -> float | None:

@@ -34,8 +34,6 @@ def _accuracy(title: str, key: str) -> Column:
 
 COLUMNS = (
     _plain("Model", "model"),
-    _cost("Params (M)", "params"),
-    _cost("FLOPs (M)", "flops"),
     _accuracy("Top-1", "top1"),
     _accuracy("Top-5", "top5"),
     _plain("Seeds", "seeds"),
@@ -44,6 +42,8 @@ COLUMNS = (
     _plain("± seeds", "seed_margin", ".2f"),
     _plain("± images", "image_margin", ".2f"),
     _plain("Verdict", "verdict"),
+    _cost("Params (M)", "params"),
+    _cost("FLOPs (M)", "flops"),
     _plain("Images/s", "images_per_second", ",.0f"),
     _plain("Latency (ms)", "latency_ms", ".2f"),
     _plain("Memory (MB)", "peak_mb", ",.0f"),

@@ -15,9 +15,10 @@ from bp_zoo.data.labels import imagenet_classes
 from bp_zoo.data.preprocess import Framing, Preprocessing
 from bp_zoo.data.sources import Source
 from bp_zoo.errors import ZooError
+from bp_zoo.files import sha256
 from bp_zoo.models.cifar import CIFAR_BACKBONES
-from bp_zoo.models.names import check_name, class_names, load_model, options_of, parts_of_model
-from bp_zoo.models.placement import attention_blocks, last_norm
+from bp_zoo.models.names import check_name, class_names, load_model, options_of, parts_of_model, weights_file
+from bp_zoo.models.placement import last_norm
 from bp_zoo.models.resnet import BACKBONES, parts_of
 from bp_zoo.models.tags import untrained
 from bp_zoo.training.recipe import Recipe, load_recipe
@@ -156,15 +157,15 @@ class Plan:
 
 
 def _base_of(model: Any) -> dict[str, Any]:
-    """Where pretrained weights came from, and a digest of the backbone's."""
-    hashed = hashlib.sha256()
-    blocks = tuple(f"{name}." for name in attention_blocks(model))
-    for key, tensor in model.state_dict().items():
-        if not key.startswith(blocks):
-            hashed.update(tensor.contiguous().numpy().tobytes())
-    cfg = model.pretrained_cfg
+    """Where pretrained weights came from. The digest is their file's, which all grafts of one backbone share."""
+    cfg, file = model.pretrained_cfg, weights_file(model)
+    checksum = (
+        sha256(file)
+        if file
+        else hashlib.sha256(b"".join(t.numpy().tobytes() for t in model.state_dict().values())).hexdigest()
+    )
     repo = cfg.get("hf_hub_id", "").partition("@")[0] or None
-    return {"repo": repo, "license": cfg.get("license"), "digest": hashed.hexdigest()[:16]}
+    return {"repo": repo, "license": cfg.get("license"), "digest": checksum[:16]}
 
 
 def _describe(model: Any, recipe: Recipe, images: Images) -> None:

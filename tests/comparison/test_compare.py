@@ -6,6 +6,8 @@ import time
 import pandas as pd
 import psutil
 import pytest
+import timm
+from safetensors.torch import save
 
 import bp_zoo
 from bp_zoo import ZooError
@@ -13,7 +15,7 @@ from bp_zoo.comparison.design import FILES, Design
 from bp_zoo.data.sources import open_source
 from bp_zoo.errors import Stopped
 from bp_zoo.training.run_folder import RunFolder, locked
-from tests.support import class_folders
+from tests.support import TINY_RECIPE, class_folders, write
 
 
 def test_compare_survives_a_failure_and_then_does_only_what_is_left(tmp_path, cli, photos, recipe):
@@ -65,6 +67,14 @@ def test_photos_get_grafted_resnet18_finetune_and_three_seeds(tmp_path):
         ("resnet18.a1_in1k", 1),
     ]
     assert len(requests) == 6 and {r.recipe for r in requests} == {"finetune"}
+
+
+def test_grafts_of_one_backbone_stand_on_one_board(hub, tmp_path, photos):
+    hub.add("timm/resnet18.a1_in1k", {"model.safetensors": save(timm.create_model("resnet18").state_dict())})
+    recipe = write(tmp_path / "r.toml", TINY_RECIPE + "pretrained = true")
+    choices = {"backbones": ["resnet18"], "blocks": ["eca", "cbam"], "seeds": 1, "recipe": recipe, "epochs": 1}
+    result = bp_zoo.compare(photos, tmp_path / "out", jobs=1, **choices)
+    assert [len(board.rows) for board in result.boards] == [3] and result.verdict == "Verdict: one seed, no verdict."
 
 
 def test_the_papers_tables(photos):

@@ -86,7 +86,7 @@ def test_published_weights_work_for_a_stranger_with_the_wheel(hub, cli, finished
     assert printed[0].startswith("b ") and printed[-1] == "(1, 64)"
     assert f"GET /{REPO}/resolve/{pinned}/model.safetensors" in hub.requests
     row = pd.read_csv("board/results.csv").set_index("model").loc[NAME]
-    assert row.top1 == RunFolder(finished_run).record()["top1"] and "re-evaluated" in row.evidence
+    assert row.top1 == round(RunFolder(finished_run).record()["top1"], 3) and "re-evaluated" in row.evidence
 
 
 def test_publishing_twice_changes_nothing_and_a_changed_card_is_updated(hub, finished_run):

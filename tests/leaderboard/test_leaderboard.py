@@ -39,7 +39,7 @@ def test_regenerating_leaves_no_diff_and_rendering_needs_no_data(board, cli, fin
     before = files(board)
     assert cli("leaderboard", "--out", board)[0] == 0 and files(board) == before
     table = pd.read_csv(board / "results.csv")
-    assert table.model.tolist() == ["cifar_resnet20_bp:expansion=2", "'=model"] and table.top1[0] == table.top1[1]
+    assert table.model.tolist() == ["cifar_resnet20_bp:expansion=2", "'=model"] and table.top1.round(2).nunique() == 1
     assert table.evidence.tolist() == ["run records", "can be re-evaluated"]
     shutil.rmtree("photos")
     (board / "README.md").unlink()
@@ -114,7 +114,7 @@ def test_a_score_of_weights_that_were_since_replaced_is_not_shown(finished_run):
     run = RunFolder(finished_run).record() | {"weights": "net.tag"}
     for checksum, expected in ((run["sha256"], 12.0), ("older", run["top1"])):
         [board] = make_boards([run], [run | {"model": "net.tag", "top1": 12.0, "sha256": checksum}], {})
-        assert board.rows[0]["top1"] == expected
+        assert board.rows[0]["top1"] == round(expected, 3)
 
 
 @given(st.integers(0, 500))

@@ -14,8 +14,8 @@ BROWSER = shutil.which("chromium") or shutil.which("chromium-browser") or shutil
 @pytest.mark.skipif(not BROWSER, reason="needs Chromium")
 def test_page_works_from_disk_by_keyboard_at_phone_width(tmp_path, finished_run):
     record = RunFolder(finished_run).record() | {"options": {}}
-    sizes = {"plain": 90, "se": 1000, "bp": 200}
-    runs = [record | {"block": block, "architecture": f"net_{block}", "params": n} for block, n in sizes.items()]
+    accuracies = {"plain": 9.0, "se": 100.0, "bp": 20.0}
+    runs = [record | {"block": block, "architecture": f"net_{block}", "top1": n} for block, n in accuracies.items()]
     score = record | {"model": HOSTILE, "data": HOSTILE, "untrained_attention": False}
     write_report(tmp_path, make_boards(runs, [score], {}), title="Board")
     flags = ["--disable-quic", "--disable-background-networking", "--disable-component-update"]
@@ -37,7 +37,7 @@ def test_page_works_from_disk_by_keyboard_at_phone_width(tmp_path, finished_run)
                 page.keyboard.press(key)
 
         assert page.evaluate("document.documentElement.scrollWidth") <= 360
-        press("Tab", "Tab", "Tab", "Tab", "Tab", "Enter")  # board, filter, table, Model, Params
+        press("Tab", "Tab", "Tab", "Tab", "Tab", "Enter")  # board, filter, table, Model, Top-1
         assert shown() == ["net_se", "net_bp", "net_plain"]
         press("Enter")
         assert shown() == ["net_plain", "net_bp", "net_se"]
