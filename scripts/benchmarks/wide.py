@@ -18,7 +18,7 @@ def other_commands(bench: Bench) -> Iterator[Line]:
         Image.open(file).convert("RGB").resize((4000, 3000)).save(
             photos / str(number % 2) / f"{number}.jpg", exif=exif, quality=92
         )
-    commands = {
+    commands: dict[str, list[object]] = {
         "`list`": ["list"],
         "`predict resnet18_bp`, 1 image": ["predict", "resnet18_bp", one],
         "`predict resnet50_bp`, 1 image": ["predict", "resnet50_bp", one],
