@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from importlib.util import find_spec
+from textwrap import shorten
 
 
 class ZooError(ValueError):
@@ -18,7 +19,7 @@ class Stopped(ZooError):
 
 def first_line(error: BaseException) -> str:
     """Another library's error, cut to fit in one of ours."""
-    return next(iter(str(error).strip().splitlines()), type(error).__name__)
+    return shorten(next(iter(str(error).strip().splitlines()), type(error).__name__), 300, placeholder=" ...")
 
 
 def some(items: Iterable[object], limit: int = 3) -> str:

@@ -41,7 +41,7 @@ class HubDataset:
         except RepositoryNotFoundError as error:
             raise Unreachable(f"{self.repo} is not on the Hub, or is private: log in, or {self.fallback}") from error
         except Exception as error:  # the HTTP client's own types included
-            cause = first_line(error)[:80]
+            cause = first_line(error)
             raise Unreachable(f"cannot get {self.repo} from the Hub ({cause}): retry, or {self.fallback}") from error
 
     def download(self, files: Sequence[str]) -> list[Path]:

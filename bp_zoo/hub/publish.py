@@ -131,7 +131,7 @@ def _explained(repo: str) -> Iterator[None]:
             403: "the token may not write there; use a write token of that namespace",
             429: "the Hub's rate limit was reached; wait, then run the same command again",
         }
-        detail = first_line(error).replace(get_token() or "\0", "the token")[:100]
+        detail = first_line(error).replace(get_token() or "\0", "the token")
         cause = causes.get(status, f"the Hub could not be reached or failed ({detail}); run the same command again")
         raise ZooError(f"cannot publish {repo}: {cause}") from None  # the cause's text could hold the token
 
