@@ -3,7 +3,8 @@
 from torch import Tensor, nn
 
 from bp_zoo.attention.bp import BinaryPoolingAttention
-from bp_zoo.attention.layers import max_and_mean, zero
+from bp_zoo.attention.layers import zero
+from bp_zoo.attention.spatial import max_and_mean, scale_pixels
 
 
 class SpatialBinaryPooling(BinaryPoolingAttention):
@@ -17,7 +18,7 @@ class SpatialBinaryPooling(BinaryPoolingAttention):
 
     def forward(self, x: Tensor) -> Tensor:
         x = self.gate_channels(x)
-        return x * self.norm(self.conv(max_and_mean(x).mean(1, keepdim=True))).sigmoid()
+        return scale_pixels(x, self.norm(self.conv(max_and_mean(x).sum(1, keepdim=True) / 2)).sigmoid())
 
     def neutralise(self) -> float:
         zero(self.norm)

@@ -3,8 +3,9 @@
 from torch import Tensor, nn
 
 from bp_zoo.attention.base import Attention
-from bp_zoo.attention.layers import Excitation, max_and_mean, zero
+from bp_zoo.attention.layers import Excitation, zero
 from bp_zoo.attention.pooling import global_max, global_mean, scale_channels
+from bp_zoo.attention.spatial import max_and_mean, scale_pixels
 
 
 class ConvolutionalBlockAttention(Attention):
@@ -25,7 +26,7 @@ class ConvolutionalBlockAttention(Attention):
 
     def forward(self, x: Tensor) -> Tensor:
         x = scale_channels(x, self.gate(self.mlp(global_mean(x)) + self.mlp(global_max(x))))
-        return x * self.spatial_gate(self.norm(self.conv(max_and_mean(x))))
+        return scale_pixels(x, self.spatial_gate(self.norm(self.conv(max_and_mean(x)))))
 
     def neutralise(self) -> float:
         self.mlp.silence(4)  # two poolings, of a branch that is raised twice as much as for one gate

@@ -8,7 +8,8 @@ from torch import Tensor, nn
 
 from bp_zoo.attention.base import SizedAttention, one_of
 from bp_zoo.attention.layers import Excitation, PooledNorm, zero
-from bp_zoo.attention.pooling import scale_channels
+from bp_zoo.attention.layout import laid_out_as
+from bp_zoo.attention.pooling import scale_channels, wide_mean
 
 
 class GatherExcite(SizedAttention):
@@ -30,7 +31,9 @@ class GatherExcite(SizedAttention):
             nn.init.normal_(self.mlp.fc2.weight, std=0.01)
 
     def forward(self, x: Tensor) -> Tensor:
-        z = self.norm((F.adaptive_avg_pool2d(x, self.kernel.shape[1]) * self.kernel).sum((2, 3)))
+        side = self.kernel.shape[1]
+        fitted = x if x.shape[2] == side and x.shape[3] == side else F.adaptive_avg_pool2d(x, side)
+        z = self.norm(wide_mean(fitted * laid_out_as(self.kernel[None].to(x.dtype), x)) * (side * side))
         if self.mlp is not None:
             z = self.mlp(z.relu())
         return scale_channels(x, self.gate(z).to(x.dtype))

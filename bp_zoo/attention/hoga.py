@@ -5,8 +5,9 @@ from torch import Tensor, nn
 
 from bp_zoo.attention.base import Attention
 from bp_zoo.attention.cbam import ConvolutionalBlockAttention
-from bp_zoo.attention.layers import max_and_mean, zero
+from bp_zoo.attention.layers import zero
 from bp_zoo.attention.se import SqueezeExcitation
+from bp_zoo.attention.spatial import max_and_mean
 
 
 def separable(inputs: int, outputs: int, dilation: int = 1) -> nn.Sequential:

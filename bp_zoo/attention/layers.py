@@ -30,12 +30,6 @@ def conv_norm_relu(
     )
 
 
-def max_and_mean(x: Tensor) -> Tensor:
-    """Two maps: the maximum over the channels, then their mean."""
-    pixels = x.permute(0, 2, 3, 1)  # reduced in this order, a channels-last map gets a channels-last gradient
-    return torch.stack([pixels.max(3)[0], pixels.mean(3)], dim=3).permute(0, 3, 1, 2)
-
-
 def relative(table: Tensor, length: int) -> Tensor:
     """From a (2L - 1, width) table of offsets to (query, key, width). Offsets beyond it share its last rows."""
     reach = table.shape[0] // 2

@@ -6,10 +6,8 @@ import torch
 from torch import Tensor, nn
 
 from bp_zoo.attention.base import Replacement, Site
-from bp_zoo.attention.layers import (
-    downsample,
-    relative,
-)
+from bp_zoo.attention.layers import downsample, relative
+from bp_zoo.attention.layout import dense, laid_out_as
 
 
 class MultiHeadSelfAttention(Replacement):
@@ -32,4 +30,5 @@ class MultiHeadSelfAttention(Replacement):
         by_column = torch.einsum("bndhw,wxd->bnhwx", query, relative(self.columns, width))
         position = (by_row[..., None] + by_column[..., None, :]).flatten(4).flatten(2, 3)
         weights = (query.flatten(3).mT @ key.flatten(3) + position).softmax(3)
-        return downsample((value.flatten(3) @ weights.mT).flatten(1, 2).unflatten(2, (height, width)), self.stride)
+        y = dense(weights @ value.flatten(3).mT).mT.flatten(1, 2).unflatten(2, (height, width))
+        return downsample(laid_out_as(y, x), self.stride)

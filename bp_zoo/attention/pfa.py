@@ -7,6 +7,7 @@ from torch import Tensor, nn
 from bp_zoo.attention.base import Attention
 from bp_zoo.attention.layers import conv_norm_relu
 from bp_zoo.attention.se import SqueezeExcitation
+from bp_zoo.attention.spatial import scale_pixels
 
 
 class PyramidFeatureAttention(Attention):
@@ -24,7 +25,7 @@ class PyramidFeatureAttention(Attention):
 
     def forward(self, x: Tensor) -> Tensor:
         x = self.channel(x)
-        return x * (self.across(x) + self.down(x)).sigmoid()
+        return scale_pixels(x, (self.across(x) + self.down(x)).sigmoid())
 
     def neutralise(self) -> float:
         for path in (self.across, self.down):

@@ -4,6 +4,7 @@ from timm.layers import SplitAttn
 from torch import Tensor, nn
 
 from bp_zoo.attention.base import Replacement, Site
+from bp_zoo.attention.pooling import global_mean, scale_channels
 
 
 class SplitAttention(Replacement):
@@ -17,4 +18,9 @@ class SplitAttention(Replacement):
         nn.init.kaiming_normal_(self.layer.conv.weight, mode="fan_out")
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.layer(x)
+        # Not the layer's own forward, whose reshaping of a channels-last map takes longer than its convolution.
+        both = self.layer.bn0(self.layer.conv(x)).relu()
+        pooled = global_mean(both).unflatten(1, (2, -1)).sum(1)[:, :, None, None]
+        shares = self.layer.rsoftmax(self.layer.fc2(self.layer.bn1(self.layer.fc1(pooled)).relu()))
+        first, second = scale_channels(both, shares.flatten(1).to(both.dtype)).permute(0, 2, 3, 1).chunk(2, 3)
+        return (first + second).permute(0, 3, 1, 2)

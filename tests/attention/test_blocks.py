@@ -97,14 +97,15 @@ def test_large_activations_under_mixed_precision_and_channels_last(name, dtype):
 
 @every_variant
 def test_every_parameter_gets_a_gradient(name, options):
-    """In training or, for a bias that BN cancels there, in evaluation. Only EMA has a frozen layer."""
+    """In training or, for a bias that BN cancels there, in evaluation. Only EMA and axial freeze any."""
     block, x = scramble(build(name, **options), 0.1), torch.randn(8, 32, 6, 6, requires_grad=True)
     for norm in (module for module in block.modules() if getattr(module, "num_features", 0) == 1):
         norm.bias.data += 1  # so that a lone channel's ReLU is not off everywhere
     for training in (True, False):
         block.train(training)(x).square().sum().backward()
     stuck = {key for key, p in block.named_parameters() if p.grad is None or not p.grad.any()}
-    assert stuck == ({"project.weight", "project.bias"} if name == "ema" else set())
+    frozen = {"ema": {"project.weight", "project.bias"}, "axial": {"down.logit_norm.bias", "across.logit_norm.bias"}}
+    assert stuck == frozen.get(name, set())
 
 
 @every_variant
