@@ -31,7 +31,7 @@ def run(
     seeds: Annotated[Names, typer.Option(help="A count (3 by default), or a list such as 0,4.")] = None,
     recipe: RecipeName = None,
     epochs: Epochs = None,
-    file: Annotated[str | None, typer.Option(help="A comparison file, or paper-table1 to paper-table5.")] = None,
+    file: Annotated[str | None, typer.Option(help="A comparison file, screening, or paper-table1 to 5.")] = None,
     jobs: Annotated[int | None, typer.Option(help="Runs at once. By default one for each core or GPU.")] = None,
     precision: Precision = "auto",
     accumulate: Accumulate = 1,
@@ -56,7 +56,7 @@ def run(
         print(f"\n{printable(board.title)}")
         print_table(*cells(board.rows, BRIEF))
     if result.boards:
-        print(printable(f"Plots and all figures are in {out / 'index.html'}"))
+        print(printable(f"All figures are in {out / 'index.html'}"))
         print(f"\n{result.verdict}")
     if result.failures:
         raise ZooError(f"these runs failed and are left out: {some(result.failures)}; the same command retries them")

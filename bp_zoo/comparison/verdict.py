@@ -14,6 +14,8 @@ from bp_zoo.attention.options import block_label
 
 ALPHA = 0.05
 ONE_SEED, BETTER, WORSE, NOISE = "one seed, no verdict", "better", "worse", "within noise"
+SCREENING = "screening"  # the recipe whose runs are too short for a verdict
+UNRANKED = "A screening: a run this short shows that a block learns, and does not rank it."
 
 
 @dataclass(frozen=True)
@@ -63,24 +65,37 @@ class Standing:
     def first(self) -> dict[str, Any]:
         return self.runs[min(self.runs)]
 
+    @property
+    def ranked(self) -> bool:
+        return self.first["recipe_name"].lower() != SCREENING
+
+    def order(self) -> tuple[str, float, str]:
+        """By backbone, then best first; if unranked, plain first and the rest by name."""
+        return self.backbone, -self.mean("top1") if self.ranked else self.block != PLAIN, self.block
+
 
 def standings(records: Sequence[dict[str, Any]]) -> list[Standing]:
-    """Run records that share their data and recipe, grouped into variants: by backbone, then best first."""
+    """Run records that share their data and recipe, grouped into variants, in the order of a board."""
     groups: dict[tuple[str, str], dict[int, dict[str, Any]]] = defaultdict(dict)
     for record in sorted(records, key=lambda record: record["seed"]):
         groups[record["backbone"], block_label(record["block"], record["options"])][record["seed"]] = record
-    comparisons = sum(block != PLAIN for _, block in groups)
+    leads = {}
+    for (backbone, block), runs in groups.items():
+        plain = {} if block == PLAIN else groups.get((backbone, PLAIN), {})
+        leads[backbone, block] = [runs[seed]["top1"] - plain[seed]["top1"] for seed in runs if seed in plain]
+    comparisons = sum(len(each) > 1 for each in leads.values())  # one seed gets no verdict, so cannot get a false one
     found = []
     for (backbone, block), runs in groups.items():
-        plain = groups.get((backbone, PLAIN), {})
-        leads = [runs[seed]["top1"] - plain[seed]["top1"] for seed in runs if seed in plain and block != PLAIN]
-        difference = paired(leads, runs[min(runs)]["images"], comparisons) if leads else None
-        found.append(Standing(backbone, block, runs, plain, difference))
-    return sorted(found, key=lambda standing: (standing.backbone, -standing.mean("top1"), standing.block))
+        own = leads[backbone, block]
+        difference = paired(own, runs[min(runs)]["images"], comparisons) if own else None
+        found.append(Standing(backbone, block, runs, groups.get((backbone, PLAIN), {}), difference))
+    return sorted(found, key=Standing.order)
 
 
 def sentence(found: Sequence[Standing]) -> str:
     """The outcome in plain words: one sentence for each backbone."""
+    if not all(standing.ranked for standing in found):
+        return UNRANKED
     backbones = list(dict.fromkeys(standing.backbone for standing in found))
     outcomes = [_outcome({s.block: s.difference for s in found if s.backbone == b and s.difference}) for b in backbones]
     if len(backbones) > 1:

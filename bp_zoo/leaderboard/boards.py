@@ -23,13 +23,17 @@ SPEED_KEYS = ("images_per_second", "latency_ms", "peak_mb", "speed_hardware")
 
 @dataclass
 class Board:
-    """Rows on the same images. Ranked boards also share the backbone and the recipe, and have a verdict."""
+    """Rows on the same images. Those of runs also share the backbone and the recipe, and have a verdict."""
 
     title: str
     key: str
     rows: list[Row]
     verdict: str = ""
     standings: list[Standing] = field(default_factory=list)
+
+    @property
+    def ranked(self) -> bool:
+        return any(standing.ranked for standing in self.standings)
 
 
 def wilson(percent: float, images: int) -> tuple[float, float]:
@@ -74,7 +78,7 @@ def _figures(first: Record, top1: float, top5: float, plain: Record | None, spee
     }
 
 
-def ranked_row(standing: Standing, speeds: dict[str, Record]) -> Row:
+def trained_row(standing: Standing, speeds: dict[str, Record]) -> Row:
     first, difference = standing.first, standing.difference
     shipped = next((run for run in standing.runs.values() if "weights" in run), None)
     model = shipped["weights"] if shipped else variant(first)
@@ -99,7 +103,7 @@ def ranked_row(standing: Standing, speeds: dict[str, Record]) -> Row:
         "difference": difference and difference.mean,
         "seed_margin": difference and difference.margin,
         "image_margin": image_margin,
-        "verdict": difference.verdict if difference else "",
+        "verdict": difference.verdict if difference and standing.ranked else "",
         "evidence": "run records" if not shipped else f"seed {shipped['seed']} can be re-evaluated",
         "trained_on": "; ".join(sorted({f"{setup['hardware']}, {setup['precision']}" for setup in setups})),
         "command": command(first),
@@ -118,7 +122,7 @@ def listed_row(score: Record, others: Sequence[Record], speeds: dict[str, Record
 
 
 def make_boards(runs: Sequence[Record], scores: Sequence[Record], speeds: dict[str, Record]) -> list[Board]:
-    """The ranked boards of the runs, then one unranked board for each set of images with other scores."""
+    """The boards of the runs, then one unranked board for each set of images with other scores."""
     loose = {(score["model"], score["data_digest"]): score for score in scores}
     studies: dict[tuple[Any, ...], list[Record]] = defaultdict(list)
     settings: dict[object, list[str]] = defaultdict(list)
@@ -137,7 +141,7 @@ def make_boards(runs: Sequence[Record], scores: Sequence[Record], speeds: dict[s
             own = [standing for standing in found if standing.backbone == backbone]
             title = f"{backbone} on {members[0]['data']['test']}, recipe {recipe}, {epochs} epochs"
             key = slug(members[0]["dataset"], backbone, recipe, epochs, digest[:3] + members[0]["test_digest"][:3])
-            boards.append(Board(title, key, [ranked_row(standing, speeds) for standing in own], sentence(own), own))
+            boards.append(Board(title, key, [trained_row(standing, speeds) for standing in own], sentence(own), own))
     by_images = defaultdict(list)
     for score in loose.values():
         by_images[score["data_digest"]].append(score)

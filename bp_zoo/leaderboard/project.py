@@ -25,7 +25,7 @@ def filled(page: Path, sections: dict[str, str]) -> str:
 
 def project_files(root: Path, boards: Sequence[Board]) -> dict[Path, str]:
     """What each generated file should hold."""
-    ranked = [board for board in boards if board.standings]
+    ranked = [board for board in boards if board.ranked]
     sections = {"boards": "\n".join(map(_summary, ranked)), "headline": ""}
     if ranked:
         lead = max(ranked, key=lambda board: len(board.rows))

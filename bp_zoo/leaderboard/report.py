@@ -25,7 +25,7 @@ def as_frame(boards: Sequence[Board]) -> pd.DataFrame:
 
 def write_report(folder: Path, boards: Sequence[Board], *, title: str, paper: bool = False) -> None:
     """Write the boards. With `paper`, the pooling paper's claims follow in a table of their own."""
-    pictures = {board.key: folder / "plots" / f"{board.key}.png" for board in boards if board.standings}
+    pictures = {board.key: folder / "plots" / f"{board.key}.png" for board in boards if board.ranked}
     for board in boards:
         if board.key in pictures:
             draw(board, pictures[board.key])

@@ -11,6 +11,7 @@ from safetensors.torch import save
 
 import bp_zoo
 from bp_zoo import ZooError
+from bp_zoo.attention import BLOCKS, PAPER_BLOCKS
 from bp_zoo.comparison.design import FILES, Design
 from bp_zoo.data.sources import open_source
 from bp_zoo.errors import Stopped
@@ -79,7 +80,8 @@ def test_grafts_of_one_backbone_stand_on_one_board(hub, tmp_path, photos):
 
 def test_the_papers_tables(photos):
     images = open_source(photos).read("val")
-    assert [len(Design.of(path.stem).jobs(images)) for path in sorted(FILES.iterdir())] == [70, 20, 20, 25, 20]
+    assert [len(Design.of(path.stem).jobs(images)) for path in sorted(FILES.iterdir())] == [70, 20, 20, 25, 20, 27]
+    assert set(Design.of("screening").blocks) == {"bp", *BLOCKS.keys() - PAPER_BLOCKS}
 
 
 @pytest.mark.parametrize(

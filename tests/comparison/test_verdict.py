@@ -6,7 +6,7 @@ from bp_zoo.comparison.verdict import paired, sentence, standings
 
 
 def runs(images=10_000, **top1):
-    shared = {"backbone": "net", "options": {}, "images": images}
+    shared = {"backbone": "net", "options": {}, "images": images, "recipe_name": "any"}
     return [shared | {"block": b, "seed": s, "top1": v} for b, values in top1.items() for s, v in enumerate(values)]
 
 
@@ -47,3 +47,9 @@ def test_sentence(top1, expected):
 
 def test_seeds_that_agree_on_one_image_prove_nothing():
     assert paired([100 / 120] * 3, 120, 1).verdict == "within noise"
+
+
+def test_a_block_with_one_seed_does_not_widen_the_intervals_of_the_others():
+    tested = {"plain": [90, 85, 88], "bp": [91, 85.5, 89.2]}
+    bp = next(standing for standing in standings(runs(**tested, se=[90], eca=[91])) if standing.block == "bp")
+    assert 0.9 + bp.difference.margin == pytest.approx(ttest_1samp([1, 0.5, 1.2], 0).confidence_interval().high)

@@ -16,6 +16,7 @@ from bp_zoo.files import read_json, write_json
 from bp_zoo.leaderboard import update
 from bp_zoo.leaderboard.boards import make_boards, wilson
 from bp_zoo.leaderboard.plots import pareto
+from bp_zoo.leaderboard.report import write_report
 from bp_zoo.text import markdown_table, printable
 from bp_zoo.training.run_folder import RunFolder
 
@@ -108,6 +109,19 @@ def test_rows_are_ranked_within_a_backbone_and_recipe_with_both_kinds_of_noise(f
     assert (se["top1"], se["difference"], se["verdict"]) == (70, 15, "within noise")
     assert se["seed_margin"] == pytest.approx(12.7062 * 5, rel=1e-4)
     assert se["image_margin"] == pytest.approx(19.6 * (0.3 * 0.25 - 0.15**2) ** 0.5, rel=1e-4)
+
+
+def test_a_screening_says_that_it_does_not_rank_and_does_not(finished_run, tmp_path):
+    record = RunFolder(finished_run).record() | {"recipe_name": "Screening", "options": {}}
+    top1 = {"se": 90.0, "plain": 50.0, "bp": 10.0}
+    runs = [record | {"block": block, "top1": top1[block], "seed": seed} for block in top1 for seed in range(5)]
+    [board] = make_boards(runs, [], {})
+    shown = [(row["block"], row["difference"], row["verdict"]) for row in board.rows]
+    assert shown == [("plain", None, ""), ("bp", -40, ""), ("se", 40, "")]
+    write_report(tmp_path, [board], title="")
+    assert not (tmp_path / "plots").exists()
+    for page in ((tmp_path / name).read_text() for name in ("README.md", "index.html")):
+        assert "shows that a block learns, and does not rank it" in page and "plots/" not in page
 
 
 def test_a_score_of_weights_that_were_since_replaced_is_not_shown(finished_run):

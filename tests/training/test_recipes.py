@@ -17,6 +17,7 @@ from tests.support import TINY_RECIPE, write
 
 def test_shipped_recipes_load_and_the_papers_follows_its_backbone():
     assert all(load_recipe(path.stem).epochs for path in RECIPES.iterdir())
+    assert load_recipe("screening") == load_recipe("cifar-30", epochs=3)
     small, large = (load_recipe("paper-imagenet", backbone) for backbone in ("resnet18", "resnet50"))
     assert (small.lr, small.batch_size, large.lr, large.batch_size) == (0.1, 256, 0.05, 128)
     factors = [small.rate_factor(step, 100 * 7) for step in (0, 30 * 7 - 1, 30 * 7, 60 * 7, 90 * 7)]
