@@ -1,11 +1,16 @@
 """The convolutional block attention module (Woo, Park, Lee and Kweon, 2018)."""
 
+import torch
 from torch import Tensor, nn
 
 from bp_zoo.attention.base import Attention
 from bp_zoo.attention.layers import Excitation, zero
 from bp_zoo.attention.pooling import global_max, global_mean, scale_channels
 from bp_zoo.attention.spatial import max_and_mean, scale_pixels
+
+# They branch on their input, so FX must take them whole.
+torch.fx.wrap("max_and_mean")
+torch.fx.wrap("scale_pixels")
 
 
 class ConvolutionalBlockAttention(Attention):

@@ -1,6 +1,5 @@
 """Changes of memory layout. An operator that meets two layouts is many times slower on a CPU than a copy is."""
 
-import torch
 from torch import Tensor
 
 
@@ -14,7 +13,6 @@ def reordered(x: Tensor, order: list[int]) -> Tensor:
     return dense(x).permute(order).contiguous()
 
 
-@torch.fx.wrap
 def laid_out_as(y: Tensor, x: Tensor) -> Tensor:
     """A map that was computed with channels first, handed on with channels last if the block's input had that."""
     return reordered(y, [0, 2, 3, 1]).permute(0, 3, 1, 2) if x.stride(1) == 1 else y

@@ -22,8 +22,9 @@ class NonLocal(Attention):
 
     def forward(self, x: Tensor) -> Tensor:
         pooled = F.max_pool2d(x, 2, ceil_mode=True)
-        query, key, value = self.theta(x).flatten(2), self.phi(pooled).flatten(2), self.g(pooled).flatten(2)
-        attended = F.scaled_dot_product_attention(query.mT, key.mT, value.mT)
+        # As one head: the fused kernels and the ONNX exporter take four axes only.
+        query, key, value = [each.flatten(2).mT[:, None] for each in (self.theta(x), self.phi(pooled), self.g(pooled))]
+        attended = F.scaled_dot_product_attention(query, key, value)[:, 0]
         return x + self.norm(self.out(attended.mT.unflatten(2, x.shape[2:])))
 
     def neutralise(self) -> float:

@@ -8,7 +8,6 @@ import torch.nn.functional as F
 from torch import Tensor
 
 
-@torch.fx.wrap
 def max_and_mean(x: Tensor) -> Tensor:
     """Two maps: the maximum over the channels, then their mean."""
     pixels = x.permute(0, 2, 3, 1)  # reduced in this order, a channels-last map gets a channels-last gradient
@@ -23,7 +22,6 @@ def max_and_mean(x: Tensor) -> Tensor:
     return torch.stack([peak, mean], dim=3).permute(0, 3, 1, 2)
 
 
-@torch.fx.wrap
 def scale_pixels(x: Tensor, gate: Tensor) -> Tensor:
     """Multiply each pixel by its gate, a map of one channel."""
     if x.is_cpu and x.dtype == torch.bfloat16 and x.shape[1] < 32:

@@ -16,7 +16,7 @@ def saved(folder, block):
     return model, bp_zoo.save_model(model, folder, ["cat", "dog"])
 
 
-@pytest.mark.parametrize("block", PAPER_BLOCKS)
+@pytest.mark.parametrize("block", [*PAPER_BLOCKS, "nl", "adl", "mhsa"])
 def test_export_takes_any_batch_at_the_named_size(tmp_path, cli, block):
     model, folder = saved(tmp_path, block)
     assert cli("export", folder, "--onnx", tmp_path / "m.onnx", "--size", "21x34")[0] == 0
