@@ -16,10 +16,15 @@ class Settings(BaseModel):
 S = TypeVar("S", bound=Settings)
 
 
+def shipped_name(name: str, shipped: Path) -> str:
+    """A shipped file's name in its own letter case. Any other name stays as it is."""
+    return name.lower() if name.lower() in (path.stem for path in shipped.glob("*.toml")) else name
+
+
 def read_settings(name: str | Path, shipped: Path, kind: str) -> dict[str, Any]:
     """The keys of the shipped file of that name, or else of the file at that path."""
     names = {path.stem: path for path in sorted(shipped.glob("*.toml"))}
-    path = names.get(str(name).lower(), Path(name).expanduser())
+    path = names.get(shipped_name(str(name), shipped), Path(name).expanduser())
     if not path.is_file():
         raise ZooError(f"there is no {kind} {str(name)!r}; give a TOML file or one of {', '.join(names)}")
     try:

@@ -76,6 +76,7 @@ def compare(
     refuse_foreign(out, MARKER)
     images = Images.of(open_source(design.data))
     runs = {job.folder: job for job in design.jobs(images.train)}
+    recipe = next(iter(runs.values())).request.recipe
     with locked(out):
         epochs_of, estimates = _survey(list(runs.values()), images, out, jobs, settings)
         write_json(out / MARKER, {"format": FORMAT, "runs": [folder.as_posix() for folder in runs]})
@@ -84,12 +85,14 @@ def compare(
             at_once = jobs or _runs_at_once(len(estimates), max(e.memory for e in estimates.values()))
             seconds = [each.seconds for each in estimates.values()]
             note(
-                f"{len(estimates)} of {len(runs)} runs to do with recipe {next(iter(runs.values())).request.recipe}, "
+                f"{len(estimates)} of {len(runs)} runs to do with recipe {recipe}, "
                 f"{at_once} at a time: about {in_words(max(sum(seconds) / at_once, *seconds))}"
             )
             pending = {folder: runs[folder] for folder in estimates}
             failures = _train_all(pending, sum(epochs_of[folder] for folder in pending), out, at_once, settings)
-        records = [RunFolder(out / folder).record() for folder in runs if str(folder) not in failures]
+        # The survey found the recipe's values equal in all runs, so they share a board however it was named for each.
+        finished = [RunFolder(out / folder) for folder in runs if str(folder) not in failures]
+        records = [run.record() | {"recipe_name": recipe} for run in finished]
         boards = make_boards(records, [], {})
         if boards:
             write_report(out, boards, title="Comparison")

@@ -67,7 +67,7 @@ class Design(Settings):
         small = are_small(images)
         backbones = self.backbones or ["cifar_resnet20" if small else "resnet18"]
         photos = not small and self.data != "imagenet" and not any(name in CIFAR_BACKBONES for name in backbones)
-        recipe = self.recipe or Request(backbones[0], self.data, pretrained=photos or None).decide_recipe(images)[0]
+        recipe = Request(backbones[0], self.data, self.recipe, pretrained=photos or None).decide_recipe(images)[0]
         return self._jobs(backbones, recipe)
 
     def _jobs(self, backbones: list[str], recipe: str) -> list[Job]:

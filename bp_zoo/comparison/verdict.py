@@ -67,7 +67,7 @@ class Standing:
 
     @property
     def ranked(self) -> bool:
-        return self.first["recipe_name"].lower() != SCREENING
+        return self.first["recipe_name"] != SCREENING
 
     def order(self) -> tuple[str, float, str]:
         """By backbone, then best first; if unranked, plain first and the rest by name."""

@@ -21,7 +21,8 @@ from bp_zoo.models.names import check_name, class_names, load_model, options_of,
 from bp_zoo.models.placement import last_norm
 from bp_zoo.models.resnet import BACKBONES, parts_of
 from bp_zoo.models.tags import untrained
-from bp_zoo.training.recipe import Recipe, load_recipe
+from bp_zoo.settings import shipped_name
+from bp_zoo.training.recipe import RECIPES, Recipe, load_recipe
 
 SMALL_SIDE = 64
 STATISTICS_PIXELS = 10_000 * 32 * 32
@@ -60,7 +61,7 @@ class Request:
         names_weights = "." in self.model or not timm.is_model(self.model)
         pretrained = True if self.pretrained is None and names_weights else self.pretrained
         if self.recipe or pretrained:
-            name = self.recipe or "finetune"
+            name = shipped_name(self.recipe or "finetune", RECIPES)
         elif self.data == "digits":
             name = "digits"
         else:

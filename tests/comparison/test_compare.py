@@ -29,7 +29,7 @@ def test_compare_survives_a_failure_and_then_does_only_what_is_left(tmp_path, cl
 
     finished = tmp_path / "cifar_resnet20" / "seed0" / "result.json"
     written = finished.stat().st_mtime_ns
-    code, out, error = cli(*command)
+    code, out, error = cli(*command, "--recipe", f"{recipe.parent}/./{recipe.name}")  # the same one, spelt otherwise
     assert code == 0 and "1 of 6 runs to do" in error and finished.stat().st_mtime_ns == written
     assert out.splitlines()[-1] == "Verdict: no block differs from the plain network beyond noise."
     table = pd.read_csv(tmp_path / "results.csv").set_index("block")
@@ -68,6 +68,11 @@ def test_photos_get_grafted_resnet18_finetune_and_three_seeds(tmp_path):
         ("resnet18.a1_in1k", 1),
     ]
     assert len(requests) == 6 and {r.recipe for r in requests} == {"finetune"}
+
+
+def test_a_shipped_recipe_is_recorded_under_one_name_however_it_is_typed(photos):
+    jobs = Design.of(None, data="x", recipe="CIFAR-30").jobs(open_source(photos).read("val"))
+    assert {job.request.recipe for job in jobs} == {"cifar-30"}
 
 
 def test_grafts_of_one_backbone_stand_on_one_board(hub, tmp_path, photos):

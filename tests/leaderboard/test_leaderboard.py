@@ -112,7 +112,7 @@ def test_rows_are_ranked_within_a_backbone_and_recipe_with_both_kinds_of_noise(f
 
 
 def test_a_screening_says_that_it_does_not_rank_and_does_not(finished_run, tmp_path):
-    record = RunFolder(finished_run).record() | {"recipe_name": "Screening", "options": {}}
+    record = RunFolder(finished_run).record() | {"recipe_name": "screening", "options": {}}
     top1 = {"se": 90.0, "plain": 50.0, "bp": 10.0}
     runs = [record | {"block": block, "top1": top1[block], "seed": seed} for block in top1 for seed in range(5)]
     [board] = make_boards(runs, [], {})
