@@ -28,7 +28,7 @@ def project_files(root: Path, boards: Sequence[Board]) -> dict[Path, str]:
     ranked = [board for board in boards if board.ranked]
     sections = {"boards": "\n".join(map(_summary, ranked)), "headline": ""}
     if ranked:
-        lead = max(ranked, key=lambda board: len(board.rows))
+        lead = max(ranked, key=lambda board: sum(row["seeds"] ** 2 for row in board.rows))  # seeds before breadth
         sections["headline"] = f"{_summary(lead)}\n![The board in plots](leaderboard/plots/{lead.key}.png)\n"
     files = {
         root / "model_cards" / f"{name}.md": card
