@@ -46,18 +46,23 @@ def make_optimizer(model: Any, recipe: Recipe) -> torch.optim.Optimizer:
 def sound_precision(model: Any, precision: str, device: torch.device) -> str:
     """The precision, or fp32 where it would train wrongly.
 
-    On a CPU, oneDNN's half-precision gradient of a strided convolution is garbage when the input is one pixel wide,
-    as happens when a small image passes through many stages.
+    On a CPU, oneDNN's half-precision gradient of a convolution can be garbage on the tiny maps that a small image
+    leaves after many stages: if it is strided and the input is one pixel wide, or its padding exceeds the input.
     """
     if device.type != "cpu" or precision == "fp32":
         return precision
-    widths: list[int] = []
-    strided = [m for m in model.modules() if isinstance(m, nn.Conv2d) and m.stride[1] > 1]
-    hooks = [conv.register_forward_pre_hook(lambda _, inputs: widths.append(inputs[0].shape[3])) for conv in strided]
+    risks: list[bool] = []
+
+    def inspect(conv: Any, inputs: tuple[Tensor, ...]) -> None:
+        sides = inputs[0].shape[2:]
+        padded = not isinstance(conv.padding, str) and any(p > s for p, s in zip(conv.padding, sides, strict=True))
+        risks.append(padded or (conv.stride[1] > 1 and sides[1] == 1))
+
+    hooks = [conv.register_forward_pre_hook(inspect) for conv in model.modules() if isinstance(conv, nn.Conv2d)]
     model.eval()(torch.zeros(1, *Preprocessing.of(model).framing.input_size))
     for hook in hooks:
         hook.remove()
-    return "fp32" if 1 in widths else precision
+    return "fp32" if any(risks) else precision
 
 
 class Learner:

@@ -93,8 +93,8 @@ def test_a_bottleneck_network_trains_in_bf16(block):
     model = timm.create_model(
         f"cifar_resnet50_{block}", layers=(1, 1, 1, 1), channels=(16, 16, 32, 32), zero_init_last=False
     )
-    with torch.autocast("cpu", torch.bfloat16):
-        logits = model.to(memory_format=torch.channels_last)(X)
+    with torch.autocast("cpu", torch.bfloat16):  # on smaller maps the trainer does not use bf16
+        logits = model.to(memory_format=torch.channels_last)(X.repeat(1, 1, 2, 2))
     logits.float().square().sum().backward()
     assert all(p.grad.isfinite().all() for p in model.parameters() if p.requires_grad)
 
