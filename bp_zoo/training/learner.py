@@ -18,6 +18,7 @@ from bp_zoo.machine import computing_in
 from bp_zoo.models.placement import attention_blocks
 from bp_zoo.training.batches import MIX, MODEL, Piece, stream_seed
 from bp_zoo.training.recipe import Recipe
+from bp_zoo.training.small_maps import SmallMaps
 
 
 def make_optimizer(model: Any, recipe: Recipe) -> torch.optim.Optimizer:
@@ -40,29 +41,6 @@ def make_optimizer(model: Any, recipe: Recipe) -> torch.optim.Optimizer:
     if recipe.optimizer == "adamw":
         return torch.optim.AdamW(groups, betas=(recipe.momentum, 0.999), fused=True)
     return torch.optim.SGD(groups, momentum=recipe.momentum, nesterov=recipe.nesterov, fused=True)
-
-
-@torch.no_grad()
-def sound_precision(model: Any, precision: str, device: torch.device) -> str:
-    """The precision, or fp32 where it would train wrongly.
-
-    On a CPU, oneDNN's half-precision gradient of a convolution can be garbage on the tiny maps that a small image
-    leaves after many stages: if it is strided and the input is one pixel wide, or its padding exceeds the input.
-    """
-    if device.type != "cpu" or precision == "fp32":
-        return precision
-    risks: list[bool] = []
-
-    def inspect(conv: Any, inputs: tuple[Tensor, ...]) -> None:
-        sides = inputs[0].shape[2:]
-        padded = not isinstance(conv.padding, str) and any(p > s for p, s in zip(conv.padding, sides, strict=True))
-        risks.append(padded or (conv.stride[1] > 1 and sides[1] == 1))
-
-    hooks = [conv.register_forward_pre_hook(inspect) for conv in model.modules() if isinstance(conv, nn.Conv2d)]
-    model.eval()(torch.zeros(1, *Preprocessing.of(model).framing.input_size))
-    for hook in hooks:
-        hook.remove()
-    return "fp32" if any(risks) else precision
 
 
 class Learner:
@@ -96,7 +74,7 @@ class Learner:
                 np.random.seed(stream_seed(self.seed, MIX, step))  # timm draws from numpy's global stream
                 x, target = self.mixup(x, labels)
             with self.accelerator.no_sync(self.parallel) if number < len(pieces) else nullcontext():
-                with computing_in(self.precision, x.device):
+                with computing_in(self.precision, x.device), SmallMaps() if x.is_cpu else nullcontext():
                     logits = self.parallel(x).float()
                 loss = F.cross_entropy(logits, target, reduction="sum", label_smoothing=self.recipe.label_smoothing)
                 # Processes average their gradients, and pieces may differ in size.

@@ -20,7 +20,6 @@ from bp_zoo.files import sha256, write_json
 from bp_zoo.machine import best_device, choose_precision, cores, hardware, keep_freed_memory, using_threads, versions
 from bp_zoo.models.folder import WEIGHTS, save_model
 from bp_zoo.models.names import load_model
-from bp_zoo.training.learner import sound_precision
 from bp_zoo.training.loop import Loop, stop_requests
 from bp_zoo.training.plan import Images, Plan, Request
 from bp_zoo.training.run_folder import FORMAT, RunFolder, read_record, refuse_foreign
@@ -73,7 +72,7 @@ def execute(plan: Plan, folder: RunFolder, accelerator: Accelerator, precision: 
     """Carry out a planned run, or what is left of it."""
     setup = {
         "hardware": hardware(accelerator.device),
-        "precision": sound_precision(plan.model, precision, accelerator.device),
+        "precision": precision,
         "processes": accelerator.num_processes,
         "accumulate": accumulate,
         "threads": torch.get_num_threads(),

@@ -10,7 +10,7 @@ from bp_zoo import ZooError
 from bp_zoo.data.preprocess import Framing
 from bp_zoo.data.sources import open_source
 from bp_zoo.training.batches import Batches, crop_box, cut, epoch_order
-from bp_zoo.training.learner import make_optimizer, sound_precision
+from bp_zoo.training.learner import make_optimizer
 from bp_zoo.training.recipe import RECIPES, load_recipe
 from tests.support import TINY_RECIPE, write
 
@@ -100,11 +100,3 @@ def test_a_batch_depends_on_the_seed_and_the_step_alone(photos, recipe, augment)
 
     assert torch.equal(batch(0, 5, 1), batch(0, 5, 3))
     assert not torch.equal(batch(0, 5, 1), batch(1, 5, 1)) and not torch.equal(batch(0, 5, 1), batch(0, 1, 1))
-
-
-@pytest.mark.parametrize(
-    "name, expected", [("resnet18_gam", "fp32"), ("resnet18_bp", "bf16"), ("cifar_resnet20_gam", "bf16")]
-)
-def test_a_kernel_that_overhangs_a_tiny_map_is_not_trained_in_bf16_on_a_cpu(name, expected):
-    model = timm.create_model(name, pretrained_cfg_overlay={"input_size": (3, 32, 32)})
-    assert sound_precision(model, "bf16", torch.device("cpu")) == expected

@@ -111,12 +111,6 @@ def test_signal_inside_epoch_two_saves_and_resumes_exactly(tmp_path, photos, mon
     assert [row["train_loss"] for row in resumed["metrics"]] == [row["train_loss"] for row in whole["metrics"]]
 
 
-def test_half_precision_is_not_used_where_its_gradients_are_wrong(tmp_path, photos, recipe):
-    for name, expected in (("resnet10t", "fp32"), ("cifar_resnet20", "bf16")):
-        record = bp_zoo.train(name, photos, tmp_path / name, recipe=recipe, epochs=1, precision="bf16")
-        assert record["setup"]["precision"] == expected
-
-
 def test_full_disk_keeps_the_last_checkpoint(tmp_path, photos, recipe, monkeypatch, finished_run):
     def full(path, content):
         path.write_text("half")
