@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -43,6 +43,10 @@ def paired(differences: Sequence[float], images: int, comparisons: int) -> Diffe
     return Difference(mean, stdtrit(seeds - 1, 1 - ALPHA / 2 / comparisons) * deviation / math.sqrt(seeds), seeds)
 
 
+def _mean(runs: Iterable[dict[str, Any]], key: str) -> float:
+    return round(float(np.mean([run[key] for run in runs])), 3)  # so that ties are ties
+
+
 @dataclass(frozen=True)
 class Standing:
     """One variant's runs by seed, and how they compare with the plain network's."""
@@ -54,7 +58,7 @@ class Standing:
     difference: Difference | None
 
     def mean(self, key: str) -> float:
-        return round(float(np.mean([run[key] for run in self.runs.values()])), 3)  # so that ties are ties
+        return _mean(self.runs.values(), key)
 
     @property
     def spread(self) -> float | None:
@@ -69,9 +73,16 @@ class Standing:
     def ranked(self) -> bool:
         return self.first["recipe_name"] != SCREENING
 
+    @property
+    def lead(self) -> float:
+        """Top-1 over plain's: on the seeds that both have, if there are any."""
+        if self.difference:
+            return round(self.difference.mean, 3)
+        return round(self.mean("top1") - (_mean(self.plain.values(), "top1") if self.plain else 0), 3)
+
     def order(self) -> tuple[str, float, str]:
-        """By backbone, then best first; if unranked, plain first and the rest by name."""
-        return self.backbone, -self.mean("top1") if self.ranked else self.block != PLAIN, self.block
+        """By backbone, then by lead; if unranked, plain first and the rest by name."""
+        return self.backbone, -self.lead if self.ranked else self.block != PLAIN, self.block
 
 
 def standings(records: Sequence[dict[str, Any]]) -> list[Standing]:
@@ -97,10 +108,21 @@ def sentence(found: Sequence[Standing]) -> str:
     if not all(standing.ranked for standing in found):
         return UNRANKED
     backbones = list(dict.fromkeys(standing.backbone for standing in found))
-    outcomes = [_outcome({s.block: s.difference for s in found if s.backbone == b and s.difference}) for b in backbones]
+    compared = [[s for s in found if s.backbone == backbone and s.difference] for backbone in backbones]
+    outcomes = [_outcome({s.block: s.difference for s in own if s.difference}) + _baselines(own) for own in compared]
     if len(backbones) > 1:
         return " ".join(f"On {backbone}, {outcome}." for backbone, outcome in zip(backbones, outcomes, strict=True))
     return f"Verdict: {outcomes[0] if outcomes else _outcome({})}."
+
+
+def _baselines(compared: Sequence[Standing]) -> str:
+    """Plain's top-1 for blocks that lack some of its seeds, since their leads are not over the figure in its row."""
+    partial = {tuple(s for s in c.runs if s in c.plain): c.plain for c in compared if c.plain.keys() - c.runs.keys()}
+    return "".join(
+        f". Rows that share only seed{'s' * (len(seeds) > 1)} {', '.join(map(str, seeds))} with plain are compared"
+        f" with its {_mean((plain[seed] for seed in seeds), 'top1'):.2f} there"
+        for seeds, plain in sorted(partial.items())
+    )
 
 
 def _outcome(differences: dict[str, Difference]) -> str:

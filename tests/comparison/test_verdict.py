@@ -32,7 +32,10 @@ def test_equal_models_are_called_different_at_most_one_time_in_twenty(blocks, se
 @pytest.mark.parametrize(
     "top1, expected",
     [
-        ({"bp": [91]}, "Verdict: one seed, no verdict."),
+        (
+            {"bp": [91]},
+            "Verdict: one seed, no verdict. Rows that share only seed 0 with plain are compared with its 90.00 there.",
+        ),
         ({"bp": [90.5, 84.5, 88]}, "Verdict: no block differs from the plain network beyond noise."),
         (
             {"bp": [91, 86, 89], "se": [80, 75, 78]},
@@ -53,3 +56,13 @@ def test_a_block_with_one_seed_does_not_widen_the_intervals_of_the_others():
     tested = {"plain": [90, 85, 88], "bp": [91, 85.5, 89.2]}
     bp = next(standing for standing in standings(runs(**tested, se=[90], eca=[91])) if standing.block == "bp")
     assert 0.9 + bp.difference.margin == pytest.approx(ttest_1samp([1, 0.5, 1.2], 0).confidence_interval().high)
+
+
+def test_a_lucky_seed_does_not_lift_a_block_above_plain():
+    found = standings(runs(plain=[90, 85, 88], bp=[91, 85, 88], se=[89.5], eca=[90.2, 85]))
+    assert [standing.block for standing in found] == ["bp", "eca", "plain", "se"]
+    assert "only seeds 0, 1 with plain are compared with its 87.50 there" in sentence(found)
+
+
+def test_without_plain_the_order_is_that_of_top1():
+    assert [standing.block for standing in standings(runs(bp=[80], se=[82], eca=[81]))] == ["se", "eca", "bp"]
