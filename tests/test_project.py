@@ -10,10 +10,12 @@ from huggingface_hub import ModelCard
 from safetensors.torch import save
 
 import bp_zoo
+from bp_zoo.attention import PAPER_BLOCKS, PLAIN
 from bp_zoo.files import sha256
 from bp_zoo.leaderboard.project import project_files
 from bp_zoo.leaderboard.records import Records
 from bp_zoo.models.index import SHIPPED, read_index
+from bp_zoo.models.resnet import architecture
 from tests.support import ROOT, picture, python, snippets
 
 CARDS = sorted((ROOT / "model_cards").iterdir())
@@ -37,11 +39,15 @@ def test_the_page_of_blocks_is_not_stale():
 
 def test_shipped_weights_are_small_and_are_the_files_that_were_scored(hub):
     scores = {score["model"]: score for score in Records(ROOT / "leaderboard").scores()}
-    assert SHIPPED_NAMES and sum(file.stat().st_size for file in SHIPPED.iterdir()) < 12e6
+    variants = [architecture("cifar_resnet20", block) for block in (PLAIN, *PAPER_BLOCKS)]
+    assert set(SHIPPED_NAMES) == {f"{variant}.{data}" for variant in variants for data in ("cifar10", "cifar100")}
+    assert sum(file.stat().st_size for file in SHIPPED.iterdir()) < 12e6
     for name in SHIPPED_NAMES:
         assert sha256(SHIPPED / f"{name}.safetensors") == read_index()[name]["sha256"] == scores[name]["sha256"]
         model = timm.create_model(name, pretrained=True)
         assert len(model.pretrained_cfg["label_names"]) == model.num_classes
+    for variant in variants:
+        assert timm.create_model(variant, pretrained=True).pretrained_cfg["tag"] == "cifar10"
     assert not hub.requests
 
 
