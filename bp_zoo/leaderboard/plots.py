@@ -1,5 +1,6 @@
 """One picture for each ranked board: accuracy against cost, differences from plain, and training curves."""
 
+import colorsys
 import hashlib
 from collections.abc import Sequence
 from pathlib import Path
@@ -8,7 +9,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from bp_zoo.attention import BLOCKS, PLAIN
+from bp_zoo.attention import PAPER_BLOCKS, PLAIN
 from bp_zoo.files import replacing
 from bp_zoo.leaderboard.boards import Board, Row
 from bp_zoo.text import printable
@@ -30,18 +31,26 @@ def pareto(points: Sequence[tuple[float, float]]) -> list[tuple[float, float]]:
     return front
 
 
-def _colours(rows: Sequence[Row]) -> dict[str, str]:
-    """A block keeps its colour from board to board."""
-    order = list(dict.fromkeys([*BLOCKS, *sorted(row["block"] for row in rows if row["block"] != PLAIN)]))
-    return {PLAIN: "black"} | {block: PALETTE[i % len(PALETTE)] for i, block in enumerate(order)}
+def alike(rows: Sequence[Row]) -> list[Row]:
+    """The rows with plain's seeds, or else the first row's. Against a mean of other seeds, a row may lead by luck."""
+    seeds = next((row for row in rows if row["block"] == PLAIN), rows[0])["seed_list"]
+    return [row for row in rows if row["seed_list"] == seeds]
 
 
-def _against_cost(axes: Any, rows: Sequence[Row], key: str, label: str, unit: float, sign: int) -> None:
-    colours = _colours(rows)
+def block_colours(rows: Sequence[Row]) -> dict[str, Any]:
+    """No two rows share a colour, and plain and the paper's blocks keep theirs from board to board."""
+    order = [*PAPER_BLOCKS, *sorted({row["block"] for row in rows} - {PLAIN, *PAPER_BLOCKS})]
+    more = len(order) - len(PALETTE)
+    wheel = [colorsys.hsv_to_rgb(i / more, 0.85, 0.55 if i % 2 else 0.9) for i in range(more)]
+    return {PLAIN: "black"} | dict(zip(order, [*PALETTE, *wheel], strict=False))
+
+
+def _against_cost(axes: Any, board: Board, key: str, label: str, unit: float, sign: int) -> None:
+    colours, rows = block_colours(board.rows), [row for row in board.rows if row[key]]
     for row in rows:
         errors = [[row["top1"] - row["top1_low"]], [row["top1_high"] - row["top1"]]]
         axes.errorbar(row[key] * unit, row["top1"], errors, fmt="o", color=colours[row["block"]], lw=0.8, capsize=2)
-    front = np.array(pareto([(sign * row[key] * unit, row["top1"]) for row in rows]))
+    front = np.array(pareto([(sign * row[key] * unit, row["top1"]) for row in alike(rows)]))
     axes.plot(sign * front[:, 0], front[:, 1], "--o", color="grey", mfc="none", ms=12, lw=1, drawstyle="steps-post")
     axes.set(xlabel=label, ylabel="Top-1 (%)")
     axes.ticklabel_format(useOffset=False)
@@ -49,7 +58,7 @@ def _against_cost(axes: Any, rows: Sequence[Row], key: str, label: str, unit: fl
 
 
 def _differences(axes: Any, rows: Sequence[Row]) -> None:
-    colours, rows = _colours(rows), [row for row in rows if row["difference"] is not None]
+    colours, rows = block_colours(rows), [row for row in rows if row["difference"] is not None]
     for y, row in enumerate(rows):
         colour = colours[row["block"]]
         axes.errorbar(row["difference"], y, xerr=row["image_margin"], color=colour, lw=7, alpha=0.3)
@@ -62,7 +71,7 @@ def _differences(axes: Any, rows: Sequence[Row]) -> None:
 
 
 def _curves(axes: Any, board: Board, figure: str, label: str) -> None:
-    colours = _colours(board.rows)
+    colours = block_colours(board.rows)
     for standing in board.standings:
         for split, style in (("test", "-"), ("train", ":")):
             values = np.mean([[m[f"{split}_{figure}"] for m in run["metrics"]] for run in standing.runs.values()], 0)
@@ -87,19 +96,20 @@ def draw(board: Board, path: Path) -> None:
     figure = Figure(figsize=(12, 7.2), layout="constrained")
     top, bottom = figure.subplots(2, 3)
     for axes, (key, label, unit, sign) in zip(top, COSTS, strict=True):
-        if measured := [row for row in board.rows if row[key]]:
-            _against_cost(axes, measured, key, label, unit, sign)
+        if any(row[key] for row in board.rows):
+            _against_cost(axes, board, key, label, unit, sign)
         else:
             axes.set_axis_off()
             axes.text(0.5, 0.5, "Speed was not measured", ha="center", color="grey")
-    top[0].set_title("Bars: 95% over test images; rings: Pareto front", fontsize=9)
+    top[0].set_title("Bars: 95% over test images", fontsize=9)
+    top[1].set_title("Rings: Pareto front of rows with the same seeds", fontsize=9)
     if any(row["difference"] is not None for row in board.rows):
         _differences(bottom[0], board.rows)
     else:
         bottom[0].set_axis_off()
     _curves(bottom[1], board, "top1", "Top-1 (%)")
     _curves(bottom[2], board, "loss", "Loss")
-    colours = _colours(board.rows)
+    colours = block_colours(board.rows)
     keys = [Line2D([], [], color=colours[row["block"]], marker="o", label=row["block"]) for row in board.rows]
     figure.legend(handles=keys, loc="outside lower center", ncols=8, frameon=False)
     figure.suptitle(printable(board.title), parse_math=False)

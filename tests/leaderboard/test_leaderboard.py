@@ -12,10 +12,11 @@ from scipy.stats import binomtest
 
 import bp_zoo
 from bp_zoo import ZooError
+from bp_zoo.attention import BLOCKS
 from bp_zoo.files import read_json, write_json
 from bp_zoo.leaderboard import update
 from bp_zoo.leaderboard.boards import make_boards, wilson
-from bp_zoo.leaderboard.plots import pareto
+from bp_zoo.leaderboard.plots import alike, block_colours, pareto
 from bp_zoo.leaderboard.report import write_report
 from bp_zoo.text import markdown_table, printable
 from bp_zoo.training.run_folder import RunFolder
@@ -135,6 +136,19 @@ def test_a_score_of_weights_that_were_since_replaced_is_not_shown(finished_run):
 def test_wilson(right):
     interval = binomtest(right, 500).proportion_ci(method="wilson")
     assert wilson(right / 5, 500) == pytest.approx((100 * interval.low, 100 * interval.high), abs=1e-5)
+
+
+@pytest.mark.parametrize("others", [["eca", "bp:pooling=avg"], list(BLOCKS)])
+def test_no_two_rows_of_a_plot_share_a_colour(others):
+    colours = block_colours([{"block": block} for block in ("plain", "se", *others)])
+    assert len(set(colours.values())) == len(colours) and colours.keys() >= set(others)
+    assert colours["se"] == block_colours([{"block": "se"}])["se"]
+
+
+def test_only_rows_with_the_same_seeds_contend_for_the_pareto_front():
+    se, plain, bp = ({"block": b, "seed_list": s} for b, s in (("se", "0"), ("plain", "0 1 2"), ("bp", "0 1 2")))
+    assert alike([se, plain, bp]) == [plain, bp]
+    assert alike([bp, se]) == [bp]
 
 
 def test_pareto_front():
