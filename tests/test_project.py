@@ -11,7 +11,9 @@ from safetensors.torch import save
 
 import bp_zoo
 from bp_zoo.attention import PAPER_BLOCKS, PLAIN
+from bp_zoo.comparison.verdict import paired
 from bp_zoo.files import sha256
+from bp_zoo.leaderboard.boards import make_boards
 from bp_zoo.leaderboard.project import project_files
 from bp_zoo.leaderboard.records import Records
 from bp_zoo.models.index import SHIPPED, read_index
@@ -90,3 +92,13 @@ def test_links_between_pages_lead_somewhere():
     for page in (ROOT / "README.md", ROOT / "leaderboard" / "README.md", *ROOT.glob("docs/*.md")):
         for target in re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text(encoding="utf-8")):
             assert (page.parent / target).exists(), f"{page.name} links to {target}"
+
+
+def test_the_findings_give_the_recorded_lead_of_binary_over_average_pooling():
+    records = Records(ROOT / "leaderboard")
+    boards = make_boards(records.runs(), records.scores(), {})
+    [board] = [b for b in boards if b.key.startswith("cifar100--cifar_resnet20--cifar-30--")]
+    runs = {standing.block: standing.runs for standing in board.standings}
+    leads = [runs["bp"][seed]["top1"] - run["top1"] for seed, run in runs["bp:pooling=avg"].items()]
+    lead = paired(leads, board.rows[0]["images"], comparisons=1)
+    assert f"{lead.mean:.2f} ± {lead.margin:.2f} points" in (ROOT / "docs" / "findings.md").read_text(encoding="utf-8")
