@@ -88,7 +88,7 @@ def compare(
                 f"{len(estimates)} of {len(runs)} runs to do with recipe {recipe}, "
                 f"{at_once} at a time: about {in_words(max(sum(seconds) / at_once, *seconds))}"
             )
-            pending = {folder: runs[folder] for folder in estimates}
+            pending = {folder: runs[folder] for folder in starting_order(runs, estimates, at_once)}
             failures = _train_all(pending, sum(epochs_of[folder] for folder in pending), out, at_once, settings)
         # The survey found the recipe's values equal in all runs, so they share a board however it was named for each.
         finished = [RunFolder(out / folder) for folder in runs if str(folder) not in failures]
@@ -97,6 +97,14 @@ def compare(
         if boards:
             write_report(out, boards, title="Comparison")
     return Comparison(boards, sentence([standing for board in boards for standing in board.standings]), failures)
+
+
+def starting_order(runs: dict[Path, Job], estimates: dict[Path, Estimate], at_once: int) -> list[Path]:
+    """A seed at a time. Among several workers a seed's slowest runs go first, so that none is left to run alone."""
+    if at_once == 1:
+        return list(estimates)
+    seeds = [job.request.seed for job in runs.values()]
+    return sorted(estimates, key=lambda folder: (seeds.index(runs[folder].request.seed), -estimates[folder].seconds))
 
 
 def _runs_at_once(pending: int, memory: int) -> int:

@@ -12,7 +12,9 @@ from safetensors.torch import save
 import bp_zoo
 from bp_zoo import ZooError
 from bp_zoo.attention import BLOCKS, PAPER_BLOCKS
+from bp_zoo.comparison.compare import starting_order
 from bp_zoo.comparison.design import FILES, Design
+from bp_zoo.comparison.estimate import Estimate
 from bp_zoo.data.sources import open_source
 from bp_zoo.errors import Stopped
 from bp_zoo.training.run_folder import RunFolder, locked
@@ -68,6 +70,14 @@ def test_photos_get_grafted_resnet18_finetune_and_three_seeds(tmp_path):
         ("resnet18.a1_in1k", 1),
     ]
     assert len(requests) == 6 and {r.recipe for r in requests} == {"finetune"}
+
+
+def test_several_workers_start_each_seeds_slowest_run_first(photos):
+    jobs = Design.of(None, data="x", blocks=["se", "bp"], seeds=[7, 0]).jobs(open_source(photos).read("val"))
+    runs = {job.folder: job for job in jobs}
+    estimates = {folder: Estimate(seconds, 1) for folder, seconds in zip(runs, [1, 3, 2, 4, 5, 6], strict=True)}
+    assert [estimates[folder].seconds for folder in starting_order(runs, estimates, 2)] == [3, 2, 1, 6, 5, 4]
+    assert starting_order(runs, estimates, 1) == list(runs)
 
 
 def test_a_shipped_recipe_is_recorded_under_one_name_however_it_is_typed(photos):
