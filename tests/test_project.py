@@ -94,10 +94,20 @@ def test_links_between_pages_lead_somewhere():
             assert (page.parent / target).exists(), f"{page.name} links to {target}"
 
 
-def test_the_findings_give_the_recorded_lead_of_binary_over_average_pooling():
+def recorded_board(key):
     records = Records(ROOT / "leaderboard")
-    boards = make_boards(records.runs(), records.scores(), {})
-    [board] = [b for b in boards if b.key.startswith("cifar100--cifar_resnet20--cifar-30--")]
+    [board] = [b for b in make_boards(records.runs(), records.scores(), {}) if b.key.startswith(key)]
+    return board
+
+
+def test_the_readme_gives_the_recorded_lead_of_bp_on_resnet18():
+    [row] = [row for row in recorded_board("cifar100--resnet18--cifar-30--").rows if row["block"] == "bp"]
+    figure = f"{row['difference']:+.2f} ± {row['seed_margin']:.2f} points"
+    assert figure in (ROOT / "README.md").read_text(encoding="utf-8")
+
+
+def test_the_findings_give_the_recorded_lead_of_binary_over_average_pooling():
+    board = recorded_board("cifar100--cifar_resnet20--cifar-30--")
     runs = {standing.block: standing.runs for standing in board.standings}
     leads = [runs["bp"][seed]["top1"] - run["top1"] for seed, run in runs["bp:pooling=avg"].items()]
     lead = paired(leads, board.rows[0]["images"], comparisons=1)
