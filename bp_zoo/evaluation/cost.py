@@ -1,5 +1,6 @@
 """Parameters and operations."""
 
+import math
 from typing import Any
 
 import torch
@@ -11,6 +12,9 @@ from torch.utils.flop_counter import FlopCounterMode
 def cost(model: Any, input_size: tuple[int, int, int]) -> dict[str, int]:
     """Trainable parameters, and the multiply-adds of convolutions and matrix products for one image."""
     x = torch.zeros(1, *input_size, device=next(model.parameters()).device)
-    with FlopCounterMode(display=False) as counter, sdpa_kernel(SDPBackend.MATH):  # the CPU's fused one is not counted
+    # Attention in windows sums its products term by term.
+    summed = {torch.ops.aten.addcmul_: lambda *_, out_shape, **__: 2 * math.prod(out_shape)}
+    counter = FlopCounterMode(display=False, custom_mapping=summed)
+    with counter, sdpa_kernel(SDPBackend.MATH):  # the CPU's fused one is not counted
         model.eval()(x)
     return {"params": sum(p.numel() for p in model.parameters()), "macs": counter.get_total_flops() // 2}

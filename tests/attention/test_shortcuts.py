@@ -1,13 +1,14 @@
 """The fast forms that the formulas, being in float64 and in evaluation, do not reach."""
 
 import copy
+from unittest import mock
 
 import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from bp_zoo.attention import BLOCKS, Site
+from bp_zoo.attention import BLOCKS, Site, windows
 from bp_zoo.attention.axial import AxisAttention
 from bp_zoo.attention.layers import relative
 from bp_zoo.attention.spatial import max_and_mean, scale_pixels
@@ -60,6 +61,21 @@ def test_axial_attention_trains_as_if_it_normalised_every_logit(channels, rows, 
         gradients = torch.autograd.grad(y, [p for p in each.parameters() if p.requires_grad], upstream)
         outcomes.append([y, *gradients, each.logit_norm.running_mean, each.logit_norm.running_var])
     torch.testing.assert_close(*outcomes)
+
+
+@settings(max_examples=10)
+@given(width=st.sampled_from([2, 6]), rows=st.integers(1, 9), columns=st.integers(1, 9), lanes=st.integers(1, 40))
+def test_windowed_attention_in_pieces_has_autograds_gradients(width, rows, columns, lanes):
+    inputs = [torch.randn(3, width, rows, columns, lanes).double(), torch.randn(7, 7, width).double()]
+    inputs, upstream = [t.requires_grad_() for t in inputs], torch.randn(width, rows, columns, lanes)
+    with mock.patch.object(windows, "CACHED_WEIGHTS", 1):
+        found = with_gradients(windows.attend, inputs, upstream)
+    torch.testing.assert_close(found, with_gradients(lambda *t: windows.output_and_weights(*t)[0], inputs, upstream))
+
+
+def test_windowed_attention_survives_logits_beyond_exps_range():
+    features = torch.full((3, 2, 4, 4, 8), 30.0)
+    torch.testing.assert_close(windows.attend(features, torch.zeros(7, 7, 2)), features[2])
 
 
 def test_split_attention_trains_as_timms_layer_does():

@@ -4,7 +4,7 @@ import torch
 from timm.optim import create_optimizer_v2
 
 import bp_zoo
-from bp_zoo.attention import PAPER_BLOCKS
+from bp_zoo.attention import BLOCKS, PAPER_BLOCKS, Site
 from bp_zoo.evaluation.cost import cost
 from bp_zoo.models.placement import attention_blocks
 from bp_zoo.models.resnet import BACKBONES
@@ -39,6 +39,13 @@ def test_parameters_with_options():
 
 def test_multiply_adds():
     assert cost(timm.create_model("resnet50"), (3, 224, 224))["macs"] == 4_089_184_256
+
+
+@pytest.mark.parametrize("device", ["cpu", "meta"])
+def test_multiply_adds_include_attention_in_windows(device):
+    """For each pixel and channel: three projections, then q·k, q·r and the sum of values at 49 offsets."""
+    block = BLOCKS["sasa"].layer.at(Site(32, 5, 16, 1)).to(device)
+    assert cost(block, (16, 5, 5))["macs"] == 25 * 32 * (3 * 16 + 3 * 49)
 
 
 def test_every_pair_is_registered():
