@@ -95,17 +95,28 @@ def test_large_activations_under_mixed_precision_and_channels_last(name, dtype):
     assert (y.float() - block(x)).abs().median() < 0.01 * x.abs().median()
 
 
+WITHOUT_GRADIENT = {  # docs/blocks.md says why
+    "ema": {"project.weight", "project.bias"},
+    "axial": {"down.logit_norm.bias", "across.logit_norm.bias"},
+    "nl": {"phi.bias"},
+    "a2": {"b.bias"},
+    "pma": {"key.bias"},
+    "slot": {"slot_norm.bias"},
+    **{name: {"project.key.bias"} for name in ("dual", "cc", "ea")},
+}
+
+
 @every_variant
 def test_every_parameter_gets_a_gradient(name, options):
-    """In training or, for a bias that BN cancels there, in evaluation. Only EMA and axial freeze any."""
-    block, x = scramble(build(name, **options), 0.1), torch.randn(8, 32, 6, 6, requires_grad=True)
+    """In training or, for a bias that BN cancels there, in evaluation. In float64, so that rounding is no gradient."""
+    block = scramble(build(name, **options).double(), 0.1)
+    x = torch.randn(8, 32, 6, 6, dtype=torch.float64, requires_grad=True)
     for norm in (module for module in block.modules() if getattr(module, "num_features", 0) == 1):
         norm.bias.data += 1  # so that a lone channel's ReLU is not off everywhere
     for training in (True, False):
         block.train(training)(x).square().sum().backward()
-    stuck = {key for key, p in block.named_parameters() if p.grad is None or not p.grad.any()}
-    frozen = {"ema": {"project.weight", "project.bias"}, "axial": {"down.logit_norm.bias", "across.logit_norm.bias"}}
-    assert stuck == frozen.get(name, set())
+    stuck = {key for key, p in block.named_parameters() if p.grad is None or p.grad.abs().max() < 1e-10}
+    assert stuck == WITHOUT_GRADIENT.get(name, set())
 
 
 @every_variant
