@@ -17,8 +17,8 @@ from bp_zoo.data.preprocess import Preprocessing
 from bp_zoo.machine import computing_in
 from bp_zoo.models.placement import attention_blocks
 from bp_zoo.training.batches import MIX, MODEL, Piece, stream_seed
+from bp_zoo.training.cpu_operators import CpuOperators
 from bp_zoo.training.recipe import Recipe
-from bp_zoo.training.small_maps import SmallMaps
 
 
 def make_optimizer(model: Any, recipe: Recipe) -> torch.optim.Optimizer:
@@ -74,7 +74,7 @@ class Learner:
                 np.random.seed(stream_seed(self.seed, MIX, step))  # timm draws from numpy's global stream
                 x, target = self.mixup(x, labels)
             with self.accelerator.no_sync(self.parallel) if number < len(pieces) else nullcontext():
-                with computing_in(self.precision, x.device), SmallMaps() if x.is_cpu else nullcontext():
+                with computing_in(self.precision, x.device), CpuOperators() if x.is_cpu else nullcontext():
                     logits = self.parallel(x).float()
                 loss = F.cross_entropy(logits, target, reduction="sum", label_smoothing=self.recipe.label_smoothing)
                 # Processes average their gradients, and pieces may differ in size.

@@ -1,13 +1,11 @@
 """Training convolutions on a CPU where the map is only a few pixels across, as a small image's is after many stages."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import cache
-from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
-from torch.overrides import TorchFunctionMode
 
 Pair = int | Sequence[int]
 
@@ -65,12 +63,3 @@ def convolve(
             y = F.conv2d(input.float(), weight.float(), bias, stride, padding, dilation, groups)
         return y.to(torch.get_autocast_dtype("cpu"))
     return F.conv2d(input, weight, bias, stride, padding, dilation, groups)
-
-
-class SmallMaps(TorchFunctionMode):
-    """A context in which any model's convolutions go through `convolve`."""
-
-    def __torch_function__(
-        self, func: Callable[..., Any], types: Any, args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None
-    ) -> Any:
-        return (convolve if func is F.conv2d else func)(*args, **kwargs or {})
