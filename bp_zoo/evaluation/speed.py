@@ -1,17 +1,30 @@
 """Measured speed and memory of inference."""
 
-import statistics
 import time
 import weakref
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import product
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from bp_zoo.console import progress
 from bp_zoo.machine import best_device, computing_in, hardware, keep_freed_memory
 
 BATCH = 32
+ROUNDS = 8
+
+
+@dataclass(frozen=True)
+class Subject:
+    """A model to time. It is built anew for each turn, so that only one is in memory."""
+
+    build: Callable[[], nn.Module]
+    input_size: Sequence[int]
 
 
 class _PeakMemory(TorchDispatchMode):
@@ -32,31 +45,53 @@ class _PeakMemory(TorchDispatchMode):
         return result
 
 
-def _seconds(model: nn.Module, x: Tensor, budget: float) -> float:
-    """The median time of a forward pass, after one to warm up."""
+def _fastest(model: nn.Module, x: Tensor, budget: float) -> float:
+    """The seconds of the fastest forward pass among those that fit the budget, after one to warm up."""
     times: list[float] = []
-    while len(times) < 4 or sum(times[1:]) < budget:
+    while len(times) < 2 or sum(times[1:]) < budget:
         start = time.perf_counter()
         model(x).sum().item()  # waits for a GPU
         times.append(time.perf_counter() - start)
-    return statistics.median(times[1:])
+    return min(times[1:])
 
 
 @torch.no_grad()
-def measure_speed(model: nn.Module, input_size: tuple[int, int, int], budget: float = 1.0) -> dict[str, Any]:
-    """Images a second and peak tensor memory at a batch of 32, and the latency of one image, in fp32."""
+def _turn(subject: Subject, device: torch.device, budget: float, weigh: bool) -> tuple[float, float, int]:
+    """The seconds for a batch, the seconds for one image and, if asked to weigh, the peak bytes for a batch."""
+    model = subject.build().eval().to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+    x = torch.randn(BATCH, *subject.input_size, device=device).contiguous(memory_format=torch.channels_last)
+    memory = _PeakMemory([x, *model.parameters(), *model.buffers()])
+    with computing_in("fp32", device):
+        batch, single = _fastest(model, x, budget), _fastest(model, x[:1], budget / 2)
+        if weigh:
+            with memory:
+                model(x)
+    return batch, single, memory.peak
+
+
+def measure_speeds(
+    subjects: Mapping[str, Subject], rounds: int = ROUNDS, budget: float = 0.3
+) -> dict[str, dict[str, Any]]:
+    """For each model, images a second and peak tensor memory at a batch of 32, and the latency of one image, in fp32.
+
+    A machine's speed drifts, and other work only ever slows it. So the models take turns, and each keeps its fastest
+    pass of all the rounds.
+    """
     keep_freed_memory()
     device = best_device()
-    model = model.eval().to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-    x = torch.randn(BATCH, *input_size, device=device).contiguous(memory_format=torch.channels_last)
-    with computing_in("fp32", device):
-        rate, latency = BATCH / _seconds(model, x, budget), _seconds(model, x[:1], budget / 2)
-        with _PeakMemory([x, *model.parameters(), *model.buffers()]) as memory:
-            model(x)
+    turns = defaultdict(list)
+    with progress("measuring speed", rounds * len(subjects)) as advance:
+        for number, name in product(range(rounds), subjects):
+            turns[name].append(_turn(subjects[name], device, budget, weigh=number == 0))
+            advance(1)
     threads = f", {torch.get_num_threads()} threads" * (device.type == "cpu")
-    return {
-        "images_per_second": round(rate, 1),
-        "latency_ms": round(1000 * latency, 2),
-        "peak_mb": round(memory.peak / 1e6, 1),
-        "speed_hardware": f"{hardware(device)}{threads}, fp32, channels-last, batch {BATCH}",
-    }
+    speeds = {}
+    for name, own in turns.items():
+        batches, singles, peaks = zip(*own, strict=True)
+        speeds[name] = {
+            "images_per_second": round(BATCH / min(batches), 1),
+            "latency_ms": round(1000 * min(singles), 2),
+            "peak_mb": round(peaks[0] / 1e6, 1),
+            "speed_hardware": f"{hardware(device)}{threads}, fp32, channels-last, batch {BATCH}",
+        }
+    return speeds

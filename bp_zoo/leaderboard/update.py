@@ -3,15 +3,17 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import pandas as pd
+from torch import nn
 
 from bp_zoo.attention import PAPER_BLOCKS, PLAIN
-from bp_zoo.console import note, progress
+from bp_zoo.console import note
 from bp_zoo.errors import Unreachable, ZooError, some
 from bp_zoo.evaluation.evaluate import evaluate
-from bp_zoo.evaluation.speed import measure_speed
+from bp_zoo.evaluation.speed import Subject, measure_speeds
 from bp_zoo.leaderboard.boards import Board, make_boards, speed_subject
 from bp_zoo.leaderboard.project import write_project_files
 from bp_zoo.leaderboard.records import Record, Records
@@ -151,18 +153,17 @@ def _check(scores: list[Record], recorded: dict[tuple[str, str], Record]) -> Non
     note(f"{len(scores)} recorded rows hold, to within {TOLERANCE} images")
 
 
+def _model_of(record: Record) -> nn.Module:
+    if "seed" in record:
+        return load_model(record["architecture"], pretrained=False, num_classes=record["classes"], **record["options"])
+    return load_model(record["model"])
+
+
 def _measure(records: Records) -> None:
     subjects = {}
     for record in records.runs() + records.scores():
         size = record["preprocessing"]["input_size"]
-        subjects[speed_subject(record["architecture"], record["options"], size[1], record["params"])] = record
-    with progress("measuring speed", len(subjects)) as advance:
-        for subject, record in subjects.items():
-            if "seed" in record:
-                model = load_model(
-                    record["architecture"], pretrained=False, num_classes=record["classes"], **record["options"]
-                )
-            else:
-                model = load_model(record["model"])
-            records.put_speed({"subject": subject} | measure_speed(model, record["preprocessing"]["input_size"]))
-            advance(1)
+        name = speed_subject(record["architecture"], record["options"], size[1], record["params"])
+        subjects[name] = Subject(partial(_model_of, record), size)
+    for name, speed in measure_speeds(subjects).items():
+        records.put_speed({"subject": name} | speed)

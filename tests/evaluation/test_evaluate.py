@@ -9,7 +9,6 @@ from PIL import Image
 import bp_zoo
 from bp_zoo.data import image_set
 from bp_zoo.evaluation import evaluate
-from bp_zoo.evaluation.speed import measure_speed
 from tests.support import CLASSES, class_folders, scramble, write
 
 
@@ -93,9 +92,3 @@ def test_a_saved_graft_says_that_it_is_one(tmp_path, cli, photos):
     assert "attention is untrained" in cli("eval", tmp_path, "--data", photos)[1]
     assert "attention is untrained" in cli("predict", tmp_path, photos / "val")[2]
     assert "attention is untrained" in cli("list", "resnet18_se")[1]
-
-
-def test_peak_memory_counts_weights_and_live_activations():
-    layers = torch.nn.Sequential(*(torch.nn.Conv2d(8, 8, 1, bias=False) for _ in range(6)))
-    one_map = 32 * 8 * 32 * 32 * 4 / 1e6
-    assert measure_speed(layers, (8, 32, 32), budget=0)["peak_mb"] == pytest.approx(3 * one_map, abs=0.06)

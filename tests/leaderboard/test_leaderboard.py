@@ -78,8 +78,8 @@ def test_interruption_leaves_the_old_files_whole(board, monkeypatch):
 
 
 def test_speed_is_measured_only_on_request(board, monkeypatch):
-    measure = update.measure_speed
-    monkeypatch.setattr(update, "measure_speed", lambda model, size: measure(model, size, budget=0))
+    measure = update.measure_speeds
+    monkeypatch.setattr(update, "measure_speeds", lambda subjects: measure(subjects, rounds=1, budget=0))
     assert bp_zoo.update_leaderboard(board).table.latency_ms.isna().all()
     measured = bp_zoo.update_leaderboard(board, speed=True).table
     assert measured.images_per_second[0] > 0 and "fp32" in measured.speed_hardware[0]
