@@ -1,4 +1,6 @@
-PYTHON ?= python3
+# The Python of .python-version if it is installed. On 3.15 everything works but ONNX export, whose tests are skipped.
+PINNED := python$(shell cat .python-version)
+PYTHON ?= $(shell $(PINNED) -c "" 2>/dev/null && echo $(PINNED) || echo python3)
 BIN := .venv/bin
 
 .PHONY: demo test lint leaderboard

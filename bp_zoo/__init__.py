@@ -7,6 +7,8 @@ from bp_zoo.errors import ZooError
 from bp_zoo.models.add import add_attention
 from bp_zoo.models.custom import load_named_blocks, register_block
 
+__version__ = "0.1.0"
+
 # Loaded on first use, so that `import bp_zoo` costs little more than `import timm`.
 _LAZY = {
     "compare": "bp_zoo.comparison.compare",

@@ -9,14 +9,11 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from importlib.metadata import version
 from pathlib import Path
-from typing import TypeVar
 
 import torch
 
+from bp_zoo import __version__
 from bp_zoo.errors import ZooError
-
-T = TypeVar("T")
-R = TypeVar("R")
 
 PRECISIONS = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 
@@ -40,8 +37,8 @@ def hardware(device: torch.device) -> str:
 
 
 def versions() -> dict[str, str]:
-    packages = ("bp-zoo", "torch", "timm", "accelerate", "numpy", "pillow")
-    return {"python": platform.python_version()} | {name: version(name) for name in packages}
+    packages = ("torch", "timm", "accelerate", "numpy", "pillow")
+    return {"python": platform.python_version(), "bp-zoo": __version__} | {name: version(name) for name in packages}
 
 
 def choose_precision(name: str, device: torch.device) -> str:
@@ -52,7 +49,7 @@ def choose_precision(name: str, device: torch.device) -> str:
         raise ZooError(f"precision must be auto or one of {', '.join(PRECISIONS)}, not {name!r}")
     if device.type == "cuda":
         return "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp16"
-    return "bf16" if device.type == "cpu" and torch.cpu._is_avx512_bf16_supported() else "fp32"
+    return "bf16" if device.type == "cpu" and torch.cpu.get_capabilities().get("avx512_bf16") else "fp32"
 
 
 @contextmanager
@@ -85,7 +82,7 @@ def keep_freed_memory() -> None:
         ctypes.CDLL(None).mallopt(mmap_threshold, 2**29)
 
 
-def threaded(function: Callable[[T], R], items: Iterable[T], threads: int) -> Generator[R, None, None]:
+def threaded[T, R](function: Callable[[T], R], items: Iterable[T], threads: int) -> Generator[R]:
     """`map` on threads, in order, and never more than a few results ahead of the reader."""
     pool = ThreadPoolExecutor(threads)
     waiting: deque[Future[R]] = deque()
@@ -100,9 +97,7 @@ def threaded(function: Callable[[T], R], items: Iterable[T], threads: int) -> Ge
         pool.shutdown(cancel_futures=True)
 
 
-def feeding(
-    function: Callable[[T], R], items: Sequence[T], threads: int, device: torch.device
-) -> Generator[R, None, None]:
+def feeding[T, R](function: Callable[[T], R], items: Sequence[T], threads: int, device: torch.device) -> Generator[R]:
     """`map` that prepares batches for a device: beside a GPU's work, but in turns with a CPU's.
 
     A CPU's threads wait for each other at every operator, so one that shares its core holds up all of them.

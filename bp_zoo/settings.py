@@ -2,7 +2,7 @@
 
 import tomllib
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
@@ -11,9 +11,6 @@ from bp_zoo.errors import ZooError
 
 class Settings(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True, frozen=True, allow_inf_nan=False)
-
-
-S = TypeVar("S", bound=Settings)
 
 
 def shipped_name(name: str, shipped: Path) -> str:
@@ -33,7 +30,7 @@ def read_settings(name: str | Path, shipped: Path, kind: str) -> dict[str, Any]:
         raise ZooError(f"{path} is not TOML in UTF-8: {error}") from error
 
 
-def validated(kind: type[S], keys: dict[str, Any], where: str) -> S:
+def validated[S: Settings](kind: type[S], keys: dict[str, Any], where: str) -> S:
     try:
         return kind.model_validate(keys)
     except ValidationError as error:

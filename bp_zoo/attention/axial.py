@@ -48,7 +48,7 @@ class AxisAttention(nn.Module):
         return (self.logit_norm.weight * (variance + 1e-5).rsqrt()).view(3, 8, 1, 1, 1)
 
     def forward(self, x: Tensor) -> Tensor:
-        batch, rows, length = x.shape[0], x.shape[2], x.shape[3]
+        batch, _, rows, length = x.shape
         pixels = self.project(x).permute(0, 2, 3, 1).unflatten(3, (8, -1))
         query, key, value = reordered(pixels, [3, 0, 1, 4, 2]).flatten(1, 2).split(self.sizes, 2)  # head, row, d, i
         for_query, for_key, for_value = relative(self.offsets, length).to(query.dtype).split(self.sizes, 2)

@@ -2,13 +2,11 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 from torch import nn
 
 from bp_zoo.errors import ZooError
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -75,7 +73,7 @@ class Head(Attention):
         return 1
 
 
-def one_of(option: str, value: T, choices: Collection[T]) -> T:
+def one_of[T](option: str, value: T, choices: Collection[T]) -> T:
     """The value, if it is among the choices."""
     if value not in list(choices):
         raise ZooError(f"{option} must be one of {', '.join(map(str, choices))}, not {value!r}")

@@ -21,7 +21,7 @@ class CrissCrossAttention(Attention):
         self.gamma = nn.Parameter(torch.zeros(()))
 
     def forward(self, x: Tensor) -> Tensor:
-        height, width = x.shape[2], x.shape[3]
+        height, width = x.shape[2:]
         itself = torch.eye(height, dtype=torch.bool, device=x.device)[:, None]
         for _ in range(2):
             query, key, value = self.project(x)

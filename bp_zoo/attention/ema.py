@@ -36,7 +36,7 @@ class ExpectationMaximisation(Attention):
 
     def forward(self, x: Tensor) -> Tensor:
         flat = widened(self.project(x.detach()).flatten(2))
-        bases, shares = widened(self.bases), flat
+        bases = widened(self.bases)
         for _ in range(3):
             shares = (flat.mT @ bases).softmax(2)
             bases = unit_length(widened(flat @ (shares / (1e-6 + shares.sum(1, keepdim=True)))))

@@ -23,7 +23,7 @@ class MultiHeadSelfAttention(Replacement):
         self.rows, self.columns = (nn.Parameter(torch.randn(2 * site.side - 1, width) * width**-0.5) for _ in range(2))
 
     def forward(self, x: Tensor) -> Tensor:
-        height, width = x.shape[2], x.shape[3]
+        height, width = x.shape[2:]
         query, key, value = self.project(x).unflatten(1, (3, 4, -1)).unbind(1)
         query = query / math.sqrt(query.shape[2])
         by_row = torch.einsum("bndhw,hyd->bnhwy", query, relative(self.rows, height))

@@ -26,7 +26,7 @@ def global_mean(x: Tensor) -> Tensor:
 
 @torch.fx.wrap
 def _peaks(x: Tensor) -> Tensor:
-    peaks = F.max_pool2d(x, (x.shape[2], x.shape[3]))
+    peaks = F.max_pool2d(x, x.shape[2:])
     if x.stride(1) == 1:
         peaks = peaks.permute(0, 2, 3, 1)  # a 1x1 map has no layout of its own: this gives its gradient the input's
     return peaks

@@ -90,7 +90,7 @@ class LocalImportancePool(Pool):
 
     def forward(self, x: Tensor) -> Tensor:
         scores = widened(self.conv(x).flatten(2))
-        return weighted_mean(x, 12 * (F.layer_norm(scores, [scores.shape[2]]) * self.scale + self.shift).sigmoid())
+        return weighted_mean(x, 12 * (F.layer_norm(scores, scores.shape[2:]) * self.scale + self.shift).sigmoid())
 
 
 POOLINGS: dict[str, type[Pool]] = {

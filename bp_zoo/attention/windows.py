@@ -4,6 +4,7 @@ Maps are (width, row, column, lane), with a lane for each head of each sample: a
 lanes fill a processor's vectors. The weights are (7, 7, row, column, lane), up to 25 times the size of a map.
 """
 
+import math
 from typing import Any
 
 import torch
@@ -14,6 +15,7 @@ from bp_zoo.attention.pooling import widened
 
 CACHED_WEIGHTS = 2**19
 VECTOR = 16
+LOG2_E = math.log2(math.e)  # exp2 is several times faster than exp on some CPUs
 
 
 def padded(x: Tensor) -> Tensor:
@@ -27,7 +29,7 @@ def windows(x: Tensor) -> Tensor:
 
 def add_dots(total: Tensor, a: Tensor, b: Tensor) -> Tensor:
     """Add the products of a and b, summed over their first axis, to the total in place. The other axes broadcast."""
-    for left, right in zip(a.unbind(0), b.unbind(0)):  # noqa: B905 (TorchScript's zip has no `strict`)
+    for left, right in zip(a.unbind(0), b.unbind(0), strict=True):
         total.addcmul_(left, right)
     return total
 
@@ -53,8 +55,7 @@ def output_and_weights(features: Tensor, offsets: Tensor) -> tuple[Tensor, Tenso
     """The output, and softmax's numerators and denominator."""
     query, key, value = features.unbind(0)
     logits = add_dots(torch.tensordot(offsets, query, 1), query, windows(padded(key)))
-    log2_e = 1.4426950408889634  # exp2 is several times faster than exp on some CPUs
-    weights = logits.sub_(logits.detach().amax((0, 1))).mul_(log2_e).exp2_()
+    weights = logits.sub_(logits.detach().amax((0, 1))).mul_(LOG2_E).exp2_()
     totals = weights.sum((0, 1))
     return gathered(weights, value) / totals, weights, totals
 
@@ -108,8 +109,7 @@ class InPieces(torch.autograd.Function):
 
 def attend(features: Tensor, offsets: Tensor) -> Tensor:
     """softmax(q·(k + r)) v, from the stacked maps q, k and v, and r as (7, 7, width)."""
-    if not torch.jit.is_scripting():  # noqa: SIM102 (TorchScript skips a branch only under this test alone)
-        # Pieces would fix a traced batch's size, and the meta device has no autocast to turn off.
-        if not (torch.compiler.is_compiling() or torch.jit.is_tracing() or features.is_meta):
-            return InPieces.apply(features, offsets, torch.is_grad_enabled())
-    return output_and_weights(features, offsets)[0]
+    # Pieces would fix an exported batch's size, and the meta device has no autocast to turn off.
+    if torch.compiler.is_compiling() or features.is_meta:
+        return output_and_weights(features, offsets)[0]
+    return InPieces.apply(features, offsets, torch.is_grad_enabled())

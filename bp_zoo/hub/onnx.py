@@ -2,7 +2,9 @@
 
 import json
 import logging
+import sys
 import warnings
+from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
@@ -22,6 +24,8 @@ def export_onnx(model: str | Path, file: str | Path, *, size: int | tuple[int, i
     The input `images` is normalised RGB. The file's metadata holds the preprocessing and the class names. Returns the
     largest difference between onnxruntime's logits and torch's; if that is beyond rounding, nothing is written.
     """
+    if sys.version_info >= (3, 15) and not find_spec("onnxruntime"):
+        raise ZooError("onnxruntime is missing, and has no build for Python 3.15; on 3.14, run: pip install '.[onnx]'")
     require_extra("onnx", "onnx", "onnxscript", "onnxruntime")
     import onnxruntime
 

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import torch
 from timm.models._features import feature_take_indices
 from timm.models.resnet import BasicBlock, Bottleneck, ResNet
 from torch import Tensor, nn
@@ -38,7 +37,6 @@ class CifarResNet(ResNet):
         for level, info in enumerate(self.feature_info):
             info["reduction"] = 2 ** max(level - 1, 0)
 
-    @torch.jit.unused
     def levels(self, indices: int | list[int] | None) -> list[int]:
         """Count feature levels from this network's last one: timm's ResNet assumes that there are five."""
         return feature_take_indices(len(self.feature_info), indices)[0]

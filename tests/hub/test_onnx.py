@@ -1,7 +1,6 @@
 import json
 
 import numpy as np
-import onnxruntime
 import pytest
 import timm
 import torch
@@ -9,6 +8,8 @@ import torch
 import bp_zoo
 from bp_zoo.attention import PAPER_BLOCKS
 from tests.support import scramble
+
+onnxruntime = pytest.importorskip("onnxruntime", reason="it has no build for Python 3.15")
 
 
 def saved(folder, block):

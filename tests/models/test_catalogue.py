@@ -78,14 +78,14 @@ def test_places():
 
 
 @every_block
-def test_export_reload_features_and_torchscript(tmp_path, block):
+def test_save_reload_features_and_torch_export(tmp_path, block):
     model = scramble(small(block), 0.1).eval()
     bp_zoo.save_model(model, tmp_path)
     assert torch.equal(load_model(tmp_path).eval()(X), model(X)) and not attention_is_untrained(model)
     features = load_model(tmp_path, features_only=True).eval()(X)
     assert [each.shape[1:] for each in features] == [(16, 13, 18), (16, 13, 18), (32, 7, 9), (64, 4, 5)]
     assert torch.equal(features[-1], model.forward_features(X))
-    torch.testing.assert_close(torch.jit.script(model)(X), model(X))
+    torch.testing.assert_close(torch.export.export(model, (X,)).module()(X), model(X))
 
 
 @every_block

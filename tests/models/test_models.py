@@ -108,10 +108,10 @@ def test_features(name, channels, reductions):
 
 
 @every_block
-def test_script_fx_and_compile_agree_with_eager(block):
+def test_export_fx_and_compile_agree_with_eager(block):
     model = scramble(timm.create_model(f"cifar_resnet20_{block}", layers=(1, 1, 1))).eval()
     x = torch.randn(2, 3, 9, 11)
-    for other in (torch.jit.script(model), torch.fx.symbolic_trace(model)):
+    for other in (torch.export.export(model, (x,)).module(), torch.fx.symbolic_trace(model)):
         torch.testing.assert_close(other(x), model(x))
     torch.compiler.reset()
     model.train().to(memory_format=torch.channels_last)
