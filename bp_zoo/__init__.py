@@ -16,6 +16,7 @@ _LAZY = {
     "explain": "bp_zoo.evaluation.explain",
     "export_onnx": "bp_zoo.hub.onnx",
     "gate_values": "bp_zoo.evaluation.gates",
+    "inspect": "bp_zoo.inspection.inspect",
     "list_models": "bp_zoo.models.listing",
     "predict": "bp_zoo.evaluation.predict",
     "publish": "bp_zoo.hub.publish",

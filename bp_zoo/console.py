@@ -6,11 +6,13 @@ from contextlib import contextmanager
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
+from bp_zoo.text import printable
+
 console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
 
 
 def note(text: str) -> None:
-    console.print(text)
+    console.print(printable(text))
 
 
 @contextmanager
@@ -19,5 +21,5 @@ def progress(title: str, total: int, done: int = 0, *, show: bool = True) -> Ite
     columns = (TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn(), TimeRemainingColumn())
     hidden = not (show and console.is_terminal)
     with Progress(*columns, console=console, transient=True, disable=hidden, refresh_per_second=2) as bar:
-        task = bar.add_task(title, total=total, completed=done)
+        task = bar.add_task(printable(title), total=total, completed=done)
         yield lambda count: bar.advance(task, count)

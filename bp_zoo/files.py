@@ -12,6 +12,7 @@ from safetensors.torch import save
 from torch import Tensor
 
 PARTIAL = ".partial"
+PICTURE_MARK = "drawn by bp-zoo"  # in the header of our pictures, so that they are never read as data
 
 
 @contextmanager
@@ -24,6 +25,9 @@ def replacing(path: Path) -> Iterator[Path]:
         with scratch.open("rb+") as written:
             os.fsync(written.fileno())
         scratch.replace(path)
+    except OSError as error:
+        error.filename = error.filename or str(path)  # a failed write names no file
+        raise
     finally:
         scratch.unlink(missing_ok=True)
 
@@ -36,7 +40,7 @@ def write_tensors(path: Path, tensors: dict[str, Tensor], metadata: dict[str, st
 
 def write_text(path: Path, text: str) -> None:
     with replacing(path) as scratch:
-        scratch.write_bytes(text.encode())
+        scratch.write_bytes(text.encode(errors="backslashreplace"))  # a path need not be UTF-8
 
 
 def write_json(path: Path, value: Any) -> None:

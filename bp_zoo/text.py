@@ -27,6 +27,11 @@ def spreadsheet(value: Any) -> Any:
     return f"'{value}" if isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@")) else value
 
 
+def from_spreadsheet(cell: str) -> str:
+    """The reverse of `spreadsheet`."""
+    return cell[1:] if cell.startswith("'") and spreadsheet(cell[1:]) == cell else cell
+
+
 def render(package: str, template: str, **values: Any) -> str:
     """Fill a template from a package's `templates` folder. HTML is escaped; Markdown has the filter `md`."""
     from jinja2 import Environment, PackageLoader, StrictUndefined, select_autoescape

@@ -7,7 +7,7 @@ import re
 import threading
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from urllib.parse import unquote, urlsplit
+from urllib.parse import parse_qs, unquote, urlsplit
 
 WRITE_TOKEN, READ_TOKEN = "hf_writeWriteWriteWrite", "hf_readReadReadRead"
 
@@ -47,6 +47,7 @@ class StandIn:
         self.repos, self.blobs, self.requests = {}, {}, []
         self.faults = {}  # from a part of "METHOD path" to a status, or to None to drop the connection
         self.corrupt = False
+        self.page = 1000  # the most files that one answer lists
 
     def add(self, name, files, **flags):
         self.repos[name] = Repo(**flags).commit(files)
@@ -120,7 +121,15 @@ class Handler(BaseHTTPRequestHandler):
             if path.endswith(".safetensors"):
                 entry["lfs"] = {"sha256": hashlib.sha256(content).hexdigest(), "size": len(content), "pointerSize": 1}
             siblings.append(entry)
-        return ({"id": name, "sha": repo.head, "private": repo.private, "siblings": siblings},)
+        return ({"id": name, "sha": repo.head, "private": repo.private, "siblings": siblings[: self.hub.page]},)
+
+    def tree(self, name, revision):
+        """In pages, as the Hub gives it."""
+        paths = list(self.repo(name).commits[revision])
+        start = int(parse_qs(urlsplit(self.path).query).get("cursor", [0])[0])
+        page = [{"type": "file", "path": path, "size": 1, "oid": "0"} for path in paths[start : start + self.hub.page]]
+        following = f"{self.hub.url}{urlsplit(self.path).path}?cursor={start + self.hub.page}"
+        return page, {"Link": f'<{following}>; rel="next"'} if start + self.hub.page < len(paths) else {}
 
     def preupload(self):
         self.writer()
@@ -171,6 +180,7 @@ ROUTES = [
     ("POST /api/repos/create", Handler.create),
     ("POST /api/validate-yaml", lambda _: ({"errors": [], "warnings": []},)),
     (f"GET /api/(?:models|datasets)/{NAME}(?:/revision/main)?", Handler.info),
+    (f"GET /api/datasets/{NAME}/tree/([^/]+)", Handler.tree),
     ("POST /api/models/.+/preupload/main", Handler.preupload),
     (r"POST .+\.git/info/lfs/objects/batch", Handler.batch),
     ("PUT /blobs/(.+)", Handler.put),

@@ -7,11 +7,10 @@ import torch
 import typer
 from huggingface_hub.utils import disable_progress_bars
 
-from bp_zoo.cli import compare, evaluate, explain, export, leaderboard, listing, predict, publish, train
+from bp_zoo.cli import compare, evaluate, explain, export, inspect, leaderboard, listing, predict, publish, train
 from bp_zoo.cli.common import ManyValues
 from bp_zoo.console import console, note
 from bp_zoo.errors import Stopped, ZooError, first_line
-from bp_zoo.text import printable
 
 app = typer.Typer(
     help="Attention blocks for image classifiers: try them, train them, and see which is best.",
@@ -21,6 +20,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 app.command("list")(listing.run)
+app.command("inspect")(inspect.run)
 app.command("predict")(predict.run)
 app.command("eval")(evaluate.run)
 app.command("train")(train.run)
@@ -46,7 +46,7 @@ def main(arguments: list[str] | None = None) -> None:
         note(str(stop))
         sys.exit(130)
     except (ZooError, OSError) as error:
-        note(f"error: {printable(error)}")
+        note(f"error: {error}")
         sys.exit(1)
     except (MemoryError, torch.OutOfMemoryError) as error:
         note(f"error: out of memory; in training, --accumulate N needs less ({first_line(error)})")

@@ -1,10 +1,11 @@
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 import bp_zoo
 from bp_zoo.cli.common import DATA_HELP, Accumulate, Epochs, Precision, RecipeName, print_table, split_commas
+from bp_zoo.cli.data_options import with_data_options
 from bp_zoo.errors import ZooError, some
 from bp_zoo.text import printable
 
@@ -19,6 +20,7 @@ def _seeds(words: list[str] | None) -> int | list[int] | None:
     return int(words[0]) if len(words) == 1 and int(words[0]) else [int(word) for word in words]
 
 
+@with_data_options
 def run(
     out: Annotated[Path, typer.Option(help="The comparison's folder. The same command resumes it.")],
     data: Annotated[str | None, typer.Argument(help=DATA_HELP)] = None,
@@ -35,6 +37,7 @@ def run(
     jobs: Annotated[int | None, typer.Option(help="Runs at once. By default one for each core or GPU.")] = None,
     precision: Precision = "auto",
     accumulate: Accumulate = 1,
+    **data_options: Any,
 ) -> None:
     """Train the plain network and each block alike, and say which is best."""
     from bp_zoo.leaderboard.tables import BRIEF, cells
@@ -51,6 +54,7 @@ def run(
         jobs=jobs,
         precision=precision,
         accumulate=accumulate,
+        **data_options,
     )
     for board in result.boards:
         print(f"\n{printable(board.title)}")

@@ -1,23 +1,23 @@
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 import bp_zoo
 from bp_zoo.cli.common import MODEL_HELP, AsJson, Data, Precision, print_json, print_table
+from bp_zoo.cli.data_options import with_data_options
 from bp_zoo.models.folder import UNTRAINED
 
 
+@with_data_options
 def run(
     models: Annotated[list[str], typer.Argument(help=MODEL_HELP)],
     data: Data,
-    split: Annotated[
-        str | None, typer.Option(help="train, val, test, all or hold-out. By default val, else test.")
-    ] = None,
     precision: Precision = "fp32",
     as_json: AsJson = False,
+    **data_options: Any,
 ) -> None:
     """Score models on labelled images."""
-    scores = bp_zoo.evaluate(models, data, split=split, precision=precision)
+    scores = bp_zoo.evaluate(models, data, precision=precision, **data_options)
     if as_json:
         return print_json([{key: value for key, value in score.items() if key != "hits"} for score in scores])
     rows = (

@@ -1,15 +1,17 @@
 import os
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 import bp_zoo
 from bp_zoo.attention.options import parse_options
 from bp_zoo.cli.common import Accumulate, Data, Epochs, Model, Precision, RecipeName
+from bp_zoo.cli.data_options import with_data_options
 from bp_zoo.text import printable
 
 
+@with_data_options
 def run(
     model: Model,
     data: Data,
@@ -24,6 +26,7 @@ def run(
     tracker: Annotated[
         list[str] | None, typer.Option(help="One of Accelerate's trackers, such as tensorboard.")
     ] = None,
+    **data_options: Any,
 ) -> None:
     """Train a model, or resume its training."""
     record = bp_zoo.train(
@@ -38,6 +41,7 @@ def run(
         precision=precision,
         accumulate=accumulate,
         trackers=tracker or [],
+        **data_options,
     )
     if os.environ.get("RANK", "0") == "0":
         print(printable(f"top-1 {record['top1']:.2f}, top-5 {record['top5']:.2f} on {record['data']['test']}"))

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 import pandas as pd
 import psutil
@@ -17,7 +17,9 @@ from bp_zoo.comparison.estimate import Estimate, estimate, in_words
 from bp_zoo.comparison.verdict import sentence
 from bp_zoo.comparison.worker import Worker
 from bp_zoo.console import note, progress
+from bp_zoo.data.options import DataKeywords, DataOptions
 from bp_zoo.data.sources import open_source
+from bp_zoo.data.summary import brief
 from bp_zoo.errors import Stopped, ZooError
 from bp_zoo.files import write_json
 from bp_zoo.leaderboard.boards import Board, make_boards
@@ -58,6 +60,7 @@ def compare(
     jobs: int | None = None,
     precision: str = "auto",
     accumulate: int = 1,
+    **data_options: Unpack[DataKeywords],
 ) -> Comparison:
     """Train every backbone plain and with every block, for every seed, into `out`. Finished runs are kept.
 
@@ -74,7 +77,12 @@ def compare(
     settings: dict[str, Any] = {"precision": choose_precision(precision, best_device()), "accumulate": accumulate}
     out = Path(out).expanduser()
     refuse_foreign(out, MARKER)
-    images = Images.of(open_source(design.data))
+    reading = DataOptions.given(data_options, design.data).over(design.data_options)
+    if begun := next(out.glob("*/*/run.json"), None):
+        reading = reading.over(RunFolder(begun.parent).data_options())
+    images = Images.of(open_source(design.data, reading))
+    for line in brief(images.source, images.parts):
+        note(line)
     runs = {job.folder: job for job in design.jobs(images.train)}
     recipe = next(iter(runs.values())).request.recipe
     with locked(out):
@@ -89,7 +97,8 @@ def compare(
                 f"{at_once} at a time: about {in_words(max(sum(seconds) / at_once, *seconds))}"
             )
             pending = {folder: runs[folder] for folder in starting_order(runs, estimates, at_once)}
-            failures = _train_all(pending, sum(epochs_of[folder] for folder in pending), out, at_once, settings)
+            pending_epochs = sum(epochs_of[folder] for folder in pending)
+            failures = _train_all(pending, pending_epochs, out, at_once, settings | reading.changed())
         # The survey found the recipe's values equal in all runs, so they share a board however it was named for each.
         finished = [RunFolder(out / folder) for folder in runs if str(folder) not in failures]
         records = [run.record() | {"recipe_name": recipe} for run in finished]

@@ -9,13 +9,15 @@ from pydantic import Field
 from bp_zoo.attention import BLOCKS, PAPER_BLOCKS, PLAIN
 from bp_zoo.attention.options import block_label, parse_block
 from bp_zoo.data.image_set import ImageSet
+from bp_zoo.data.options import DataOptions
+from bp_zoo.data.preprocess import are_small
 from bp_zoo.errors import ZooError, some
 from bp_zoo.models.cifar import CIFAR_BACKBONES
 from bp_zoo.models.loading import GRAFT_PREFIX
 from bp_zoo.models.resnet import BACKBONES, architecture
 from bp_zoo.models.tags import GRAFT_SOURCES, GRAFTED_BACKBONES
-from bp_zoo.settings import Settings, read_settings, validated
-from bp_zoo.training.plan import Request, are_small
+from bp_zoo.settings import read_settings, validated
+from bp_zoo.training.plan import Request
 from bp_zoo.training.recipe import load_recipe
 
 FILES = Path(__file__).parent / "files"
@@ -36,7 +38,7 @@ class Job:
         return Path(self.variant, f"seed{self.request.seed}")
 
 
-class Design(Settings):
+class Design(DataOptions):
     """The keys of a comparison file. What is left out is chosen to suit the images."""
 
     data: str
@@ -61,6 +63,10 @@ class Design(Settings):
         for job in design._jobs(["resnet18"], design.recipe or "cifar-30"):
             job.request.check()
         return design
+
+    @property
+    def data_options(self) -> DataOptions:
+        return DataOptions.given(self.model_dump(include=set(DataOptions.model_fields)), self.data)
 
     def jobs(self, images: ImageSet) -> list[Job]:
         """Every run, a seed at a time, so that an unfinished comparison is still paired."""

@@ -1,7 +1,7 @@
 """Small data sets that other libraries read: scikit-learn's digits, and a torchvision CIFAR root."""
 
 import io
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import partial
 from pathlib import Path
 
@@ -10,52 +10,64 @@ from numpy.typing import NDArray
 from PIL import Image
 from torchvision.datasets import CIFAR10, CIFAR100
 
-from bp_zoo.data.folders import WHOLE, Splits
-from bp_zoo.data.image_set import ImageSet, file_state
-from bp_zoo.data.packs import Unpacked, packed
-from bp_zoo.data.shards import from_packs
+from bp_zoo.data.cache import cache_file, file_state, store, stored
+from bp_zoo.data.image_set import ImageSet, Reading
+from bp_zoo.data.packs import packed
+from bp_zoo.data.split_names import WHOLE
 from bp_zoo.data.walk import entries
 from bp_zoo.errors import ZooError
 
-
-def _unpacked(classes: list[str], images: Iterable[NDArray[np.uint8]], labels: Iterable[int]) -> Unpacked:
-    def as_file(pixels: NDArray[np.uint8]) -> bytes:
-        buffer = io.BytesIO()
-        Image.fromarray(pixels).save(buffer, "PPM")
-        return buffer.getvalue()
-
-    return classes, zip(map(as_file, images), map(int, labels), strict=True)
+Arrays = tuple[Iterable[NDArray[np.uint8]], list[str], Iterable[int]]  # the images, the class list, the labels
 
 
-def digits_splits() -> Splits:
+def _as_file(pixels: NDArray[np.uint8]) -> bytes:
+    buffer = io.BytesIO()
+    Image.fromarray(pixels).save(buffer, "PPM")
+    return buffer.getvalue()
+
+
+def _image_set(name: str, state: str, load: Callable[[], Arrays]) -> ImageSet:
+    """`load` is slow, and runs only until its results are cached."""
+    blobs = packed(name, state, lambda: map(_as_file, load()[0]))
+    files = cache_file("classes", state), cache_file("labels", state)
+    classes, labels = map(stored, files)
+    if classes is None or labels is None:
+        classes, labels = map(np.array, load()[1:])
+        store(files[0], classes)
+        store(files[1], labels)
+    rows = [f"{name}/{row}" for row in range(len(blobs))]
+    return ImageSet.of(blobs, rows, classes[labels].tolist(), classes=classes.tolist())
+
+
+def read_digits() -> Reading:
     """1,797 handwritten digits of 8x8 pixels (Alpaydin and Kaynak, UCI), which come with scikit-learn."""
 
-    def unpack() -> Unpacked:
+    def load() -> Arrays:
         from sklearn.datasets import load_digits
 
         digits = load_digits()
-        pixels = (digits.images * (255 / 16)).round().astype(np.uint8)
-        return _unpacked([str(digit) for digit in digits.target_names], pixels, digits.target)
+        return (digits.images * (255 / 16)).round().astype(np.uint8), list(map(str, range(10))), digits.target
 
-    return {WHOLE: lambda: from_packs([packed("digits", "digits", unpack)])}
+    return Reading({WHOLE: partial(_image_set, "digits", "digits", load)}, "scikit-learn")
 
 
 def _cifar(reader: type[CIFAR10], folder: Path, split: str) -> ImageSet:
-    def unpack() -> Unpacked:
+    def load() -> Arrays:
         try:  # torchvision checks the official checksums before it unpickles anything
             data = reader(folder.parent, train=split == "train")
         except RuntimeError as error:
             raise ZooError(f"{folder} is incomplete or altered; download it again with torchvision") from error
-        return _unpacked(data.classes, data.data, data.targets)
+        return data.data, data.classes, data.targets
 
-    state = split + "".join(map(file_state, entries(folder)))
-    return from_packs([packed(f"{folder} {split}", state, unpack)])
+    return _image_set(split, split + "".join(map(file_state, entries(folder))), load)
 
 
-def torchvision_splits(root: Path) -> Splits:
-    """The splits of the CIFAR that torchvision downloaded to this folder, if it did."""
+def read_torchvision(root: Path) -> Reading | None:
+    """The CIFAR that torchvision downloaded to this folder, if it did."""
     folders = {r: root if root.name == r.base_folder else root / r.base_folder for r in (CIFAR10, CIFAR100)}
     found = [(reader, folder) for reader, folder in folders.items() if folder.is_dir()]
     if len(found) > 1:
         raise ZooError(f"{root} holds both CIFARs; pass {found[0][1]} or {found[1][1]}")
-    return {split: partial(_cifar, *pair, split) for pair in found for split in ("train", "test")}
+    if not found:
+        return None
+    return Reading({split: partial(_cifar, *found[0], split) for split in ("train", "test")}, "torchvision")

@@ -1,113 +1,135 @@
-"""Images as files: class folders or a label table, with or without splits."""
+"""What the names of folders say about the images in them: their split and their class."""
 
-from collections.abc import Callable
-from functools import partial
-from pathlib import Path
+import re
+from collections import defaultdict
+from collections.abc import Collection, Iterator
+from typing import NamedTuple
 
-from bp_zoo.data.image_set import ImageSet
-from bp_zoo.data.images import Blob
-from bp_zoo.data.labels import clean
-from bp_zoo.data.tables import TABLE_SUFFIXES, read_table
-from bp_zoo.data.walk import SPLITS, entries, images_in, is_image, split_in_name
-from bp_zoo.errors import ZooError, some
+from bp_zoo.data.split_names import JOINED, SPLITS, split_in_name, words
+from bp_zoo.errors import some
 
-WHOLE = "all"  # the one split of a data set that has none
-Splits = dict[str, Callable[[], ImageSet]]
-KAGGLE_IMAGENET = Path("ILSVRC", "Data", "CLS-LOC")
+Folder = tuple[str, ...]  # the parts of a relative path
 
-
-def _tables(folder: Path) -> list[Path]:
-    found = (path for path in entries(folder) if path.suffix.lower() in TABLE_SUFFIXES)
-    return [path for path in found if "submission" not in path.name.lower()]  # Kaggle's placeholder answers
+# Names that say only that images are inside: `images`, `part0`, `HAM10000_images_part_2`, `masks`.
+CONTAINER = re.compile(
+    r"(im(g|age)|photo|pic(ture)?|jpe?g|png|file|scan|mask|annotation|thumb(nail)?|part|batch|fold(er)?|shard|chunk)e?s?"
+    r"|data(set)?|raw|all|unknown"
+)
+FOR_PREDICTION = re.compile(r"pred(ict(ions?)?)?|inference|unlabell?ed")
+UNLABELLED = re.compile("unlabell?ed", re.IGNORECASE)
 
 
-def _image_folders(folder: Path) -> list[Path]:
-    return [path for path in entries(folder) if path.is_dir() and any(images_in(path))]
+class Meaning(NamedTuple):
+    """What one folder's path says. Without a label, `problem` may say why."""
+
+    split: str | None = None
+    label: str = ""
+    problem: str = ""
+    may_lack_labels: bool = False  # images to predict, or pictures beside the data
 
 
-def _loose_images(folder: Path) -> list[Path]:
-    return [path for path in entries(folder) if not path.is_dir() and is_image(str(path))]
+def read_folders(folders: Collection[Folder], extra_splits: Collection[str] = ()) -> dict[Folder, Meaning]:
+    """The meaning of each folder that holds images. `extra_splits` are names that the user says are splits."""
+    return dict(_splits(list(folders), 0, extra_splits))
 
 
-def _class_folders(folder: Path) -> ImageSet:
-    if loose := _loose_images(folder):
-        raise ZooError(
-            f"{some(loose, 1)}: no label; move each image into a class folder, or add a CSV of file and label"
+def _children(folders: list[Folder], depth: int) -> dict[str, list[Folder]]:
+    """The folders by their part at this depth. Those that end above it are under the empty name."""
+    children = defaultdict(list)
+    for folder in folders:
+        children[folder[depth] if len(folder) > depth else ""].append(folder)
+    return children
+
+
+def _is_container(name: str) -> bool:
+    return any(CONTAINER.fullmatch(word) for word in words(name))
+
+
+def _is_for_prediction(name: str) -> bool:
+    return any(FOR_PREDICTION.fullmatch(word) for word in words(name))
+
+
+def _are_splits(children: dict[str, list[Folder]], named: dict[str, str], depth: int) -> bool:
+    """Whether the names are those of splits. A class may be called `train` or `test_tube`."""
+    others = [name for name in children if name and name not in named and not _is_for_prediction(name)]
+    if len(children) == 1:  # `test_photos` alone is just the data's name
+        return any(name.lower() in SPLITS or name == split for name, split in named.items())
+    if any("" not in _children(children[name], depth + 1) for name in named):
+        return True
+    rests = {tuple(word for word in words(name) if not JOINED.fullmatch(word)) for name in named}
+    several = len(set(named.values())) > 1
+    if others:
+        return several and len(rests) == 1 and len(others) < 3
+    return several or len(named) == 1
+
+
+def _splits(folders: list[Folder], depth: int, extra: Collection[str]) -> Iterator[tuple[Folder, Meaning]]:
+    children = _children(folders, depth)
+    named = {name: split for name in children if (split := name if name in extra else split_in_name(name))}
+    if not named or not _are_splits(children, named, depth):
+        if len(children.keys() - {""}) == 1 and len(folders) > 1 + ("" in children):  # an archive's own folder
+            yield from ((folder, Meaning(may_lack_labels=True)) for folder in children.pop("", []))
+            yield from _splits(next(iter(children.values())), depth + 1, extra)
+        else:
+            yield from _classes(folders, depth, None)
+        return
+    meanings = {name: dict(_classes(children[name], depth + 1, split)) for name, split in named.items()}
+    labelled = [name for name in named if any(meaning.label for meaning in meanings[name].values())]
+    for name, inside in children.items():
+        path = "/".join(inside[0][: depth + 1])
+        twins = [other for other in labelled if named[other] == named.get(name) and other != name]
+        if name in labelled and twins and not _are_parts([name, *twins], named[name]):
+            problem = f"{path} and {twins[0]} are two folders for one split; leave one out with --ignore"
+            yield from ((folder, Meaning(named[name], problem=problem)) for folder in inside)
+        elif name in named:
+            yield from meanings[name].items()
+        elif not name or _is_for_prediction(name):
+            yield from ((folder, Meaning(may_lack_labels=True)) for folder in inside)
+        else:
+            advice = "leave one out with --ignore, or name it with --split or --train-split"
+            problem = f"{path} stands beside {some(named)}, and only some of these look like splits; {advice}"
+            yield from ((folder, Meaning(problem=problem)) for folder in inside)
+
+
+def _are_parts(names: list[str], split: str) -> bool:
+    """`train_1` and `train_2` are one split."""
+    return split == "train" and len({re.sub(r"\d+", "0", name) for name in names}) == 1
+
+
+def _classes(folders: list[Folder], depth: int, split: str | None) -> Iterator[tuple[Folder, Meaning]]:
+    children = _children(folders, depth)
+    unlabelled = Meaning(split, may_lack_labels=split in ("val", "test"))
+    if len(folders) == 1:  # one class, or none
+        names = [name for name in folders[0][depth:] if not _is_container(name) and not (split and split_in_name(name))]
+        yield folders[0], Meaning(split, names[-1]) if names else unlabelled
+    elif len(children) == 1:
+        yield from _classes(folders, depth + 1, split)
+    else:
+        nameless = all(map(_is_container, children.keys() - {""}))
+        for name, inside in children.items():
+            if UNLABELLED.fullmatch(name):
+                yield from ((folder, Meaning(may_lack_labels=True)) for folder in inside)
+            elif not name or (nameless and len(inside) == 1):
+                yield inside[0], unlabelled
+            else:
+                yield from _one_class(inside, depth, split)
+
+
+def _one_class(folders: list[Folder], depth: int, split: str | None) -> Iterator[tuple[Folder, Meaning]]:
+    """The folders below what may be a class's. Where they branch, the branches could be the classes."""
+    meaning = Meaning(split, folders[0][depth])
+    inner = depth + 1
+    while len(branches := _children(folders, inner)) == 1 and "" not in branches:
+        inner += 1
+    splits = {name: split_in_name(name) for name in branches}
+    if not split and all(splits.values()):  # cat/train and cat/test
+        yield from ((folder, meaning._replace(split=splits[folder[inner]])) for folder in folders)
+        return
+    if "" not in branches:
+        path = "/".join(folders[0][: depth + 1])
+        meaning = Meaning(
+            split,
+            problem=f"the classes could be folders such as {path} (--label folder:{depth + 1}), "
+            f"or those inside it, {some(branches)} (--label folder:{inner + 1})",
         )
-    pairs = [(Blob(file), path.name) for path in _image_folders(folder) for file in images_in(path)]
-    return ImageSet.from_names([blob for blob, _ in pairs], [name for _, name in pairs])
-
-
-def _from_tables(folder: Path, tables: list[Path]) -> dict[str, ImageSet] | None:
-    """The folder's images as the one table that names them labels them, by split."""
-    images = list(images_in(folder)) if tables else []
-    fitting = {table: found for table in tables if (found := read_table(table, images, WHOLE))}
-    if len(fitting) > 1:
-        raise ZooError(f"{some(fitting)} all label the images in {folder}; pass the right one as the data")
-    return next(iter(fitting.values()), None)
-
-
-def _labelled(folder: Path, outer_tables: list[Path]) -> Splits:
-    """The images of a folder without split folders, labelled by a table or by their subfolders."""
-    if len(_image_folders(folder)) < 2 or _loose_images(folder):
-        if found := _from_tables(folder, _tables(folder) + outer_tables):
-            return _ready(found)
-    elif _tables(folder) and (found := _from_tables(folder, _tables(folder))):
-        # The subfolders could be classes, or only the parts of a download.
-        for images in found.values():
-            for blob, label in zip(images.blobs, images.labels, strict=True):
-                if clean(Path(blob.file).relative_to(folder).parts[0]).casefold() != images.classes[label].casefold():
-                    advice = "pass the table as the data to follow it, or move it away to follow the folders"
-                    raise ZooError(f"{some(_tables(folder))} and the folders disagree on {blob.file}; {advice}")
-        return _ready(found)
-    return {WHOLE: partial(_class_folders, folder)}
-
-
-def _split(folder: Path, split: str, root: Path) -> ImageSet:
-    found = _labelled(folder, [table for table in _tables(root) if split_in_name(table.name) in (split, None)])
-    if not (read := found.get(WHOLE) or found.get(split)):
-        raise ZooError(f"the table puts none of the images in {folder} into the {split} split")
-    return read()
-
-
-def _split_folders(root: Path) -> dict[str, Path]:
-    """The split folders, or none. A class called `train` or `test` is not one."""
-    folders = _image_folders(root)
-    named = [path for path in folders if path.name.lower() in SPLITS]
-    if len(named) < len(folders):
-        nested = [path for path in named if not _loose_images(path)]
-        if not nested:
-            return {}
-        if len(named) < 2:
-            others = some(path.name for path in folders if path not in named)
-            raise ZooError(f"{nested[0]} looks like a split but stands beside {others}; pass it, or move those away")
-    splits = {SPLITS[path.name.lower()]: path for path in named}
-    if len(splits) < len(named):
-        raise ZooError(f"{root} has two folders for one split among {some((p.name for p in named), 6)}; keep one")
-    return splits
-
-
-def _ready(sets: dict[str, ImageSet]) -> Splits:
-    return {split: partial(sets.__getitem__, split) for split in sets}
-
-
-def folder_splits(root: Path) -> Splits:
-    """The splits of a folder of image files. Each is listed only when it is asked for."""
-    base = root / KAGGLE_IMAGENET if (root / KAGGLE_IMAGENET).is_dir() else root
-    if folders := _split_folders(base):
-        return {split: partial(_split, path, split, root) for split, path in folders.items()}
-    inside = _image_folders(root)
-    if len(inside) == 1 and _image_folders(inside[0]) and not _loose_images(root):
-        # One folder of folders: the images of a table, or an archive that was unpacked into a folder of its own.
-        found = _from_tables(root, _tables(root))
-        return _ready(found) if found else folder_splits(inside[0])
-    return _labelled(root, []) if any(images_in(root)) else {}
-
-
-def table_splits(table: Path) -> Splits:
-    """The splits of the images that a table names, in or below its folder."""
-    base = table.parent / KAGGLE_IMAGENET if (table.parent / KAGGLE_IMAGENET).is_dir() else table.parent
-    folder = _split_folders(base).get(split_in_name(table.name) or "", base)
-    if found := _from_tables(folder, [table]):
-        return _ready(found)
-    raise ZooError(f"no row of {table} names an image in {folder}")
+    yield from ((folder, meaning) for folder in folders)

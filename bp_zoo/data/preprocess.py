@@ -19,6 +19,13 @@ from bp_zoo.errors import ZooError
 from bp_zoo.machine import batched, threaded
 
 HOLD_BYTES = 512 * 2**20
+SMALL_SIDE = 64
+
+
+def are_small(images: ImageSet) -> bool:
+    """Whether a typical image is a thumbnail like CIFAR's."""
+    sample = range(0, len(images), max(1, len(images) // 9))
+    return float(np.median([max(images.image(i, 2 * SMALL_SIDE).size) for i in sample])) <= SMALL_SIDE
 
 
 @dataclass(frozen=True)

@@ -1,125 +1,199 @@
-"""Label tables: a row for each image, as Kaggle ships them and as spreadsheets save them."""
+"""Label tables: which image each row names, and what it says of it."""
 
-import csv
-import io
 import re
 import unicodedata
-from collections import Counter, defaultdict
-from collections.abc import Sequence
+from bisect import bisect_left
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cache, cached_property
 from pathlib import Path
+from typing import NamedTuple
 
-from bp_zoo.data.image_set import ImageSet
-from bp_zoo.data.images import SUFFIXES, Blob
-from bp_zoo.data.labels import clean
-from bp_zoo.data.walk import SPLITS, suffix
+from bp_zoo.data.columns import FLAGS, Column, Roles, assign_roles
+from bp_zoo.data.file_column import file_column, find_body, has_image_suffix
+from bp_zoo.data.finder import Finder
+from bp_zoo.data.options import DataOptions
+from bp_zoo.data.sheets import Row, Sheet, read_sheets
+from bp_zoo.data.split_names import SPLITS, split_in_name, split_in_path
+from bp_zoo.data.tree import Tree
 from bp_zoo.errors import ZooError, some
 
-TABLE_SUFFIXES = (".csv", ".tsv")
-LABEL_HEADERS = ("label", "labels", "class", "classname", "category", "target", "predictionstring")
-Row = tuple[int, list[str]]  # the line number and the cells
+ANSWERS = re.compile("submission|prediction", re.IGNORECASE)  # a table of such a name holds no true labels
+NO_LABEL = re.compile(r"|-1|nan|<na>|#n/a|#[a-z/0]+[!?]", re.IGNORECASE)
+PERHAPS_NO_LABEL = re.compile(r"n/?a|null|\?+|-+", re.IGNORECASE)  # classes only if the user names the column
 
 
-def _key(path: str) -> str:
-    return clean(path).replace("\\", "/").removeprefix("./").casefold()
+class Entry(NamedTuple):
+    """What a row says of an image. An empty value says nothing."""
+
+    line: int
+    file: str
+    label: str
+    split: str
+    group: str
 
 
-class _Finder:
-    """Looks an image up by any tail of its path, with or without the suffix, in any case."""
+@dataclass(frozen=True)
+class Table:
+    name: str
+    entries: list[Entry]
+    roles: Roles
+    titles: list[str]  # of its columns
+    split: str  # the one in its name
 
-    def __init__(self, images: Sequence[str]) -> None:
-        self.by_name: dict[str, list[str]] = defaultdict(list)
-        for image in images:
-            name = _key(Path(image).name)
-            for form in {name, name.removesuffix(suffix(name))}:
-                self.by_name[form].append(image)
-
-    def __call__(self, cell: str) -> list[str]:
-        parts = _key(cell).split("/")
-        found = self.by_name.get(parts[-1], [])
-        for depth in range(2, len(parts) + 1):  # folders decide between equal names; absolute paths may be stale
-            if len(found) > 1:
-                found = [image for image in found if _key(image).split("/")[-depth:][0] == parts[-depth]]
-        exact = [image for image in found if Path(image).name == cell.replace("\\", "/").rpartition("/")[2]]
-        return exact or found
+    @property
+    def labels_from(self) -> str:
+        columns = self.roles.labels
+        return f"{self.name} (column {columns[0].title})" if len(columns) == 1 else f"{self.name} (one-hot)"
 
 
-def _rows(table: Path, find: _Finder) -> tuple[list[Row], int | None]:
-    """The non-empty rows, split at the separator that names most images, and the column that names them."""
-    try:
-        text = table.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError as error:
-        raise ZooError(f"{table} is not UTF-8 text; save it as 'CSV UTF-8'") from error
-    best: tuple[tuple[int, ...], list[Row], int | None] = ((), [], None)
-    for separator in ",;\t|":
-        reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
-        rows = [(reader.line_num, [cell.strip() for cell in cells]) for cells in reader if "".join(cells).strip()]
-        hits: dict[int, set[str]] = defaultdict(set)
-        for _, cells in rows:
-            for column, cell in enumerate(cells):
-                hits[column].update(find(cell)[:1])
-        for column, images in hits.items():
-            # Between a row number and a file called 7.jpg, the cell with a suffix is the file.
-            suffixes = sum(suffix(_cell(cells, column)) in SUFFIXES for _, cells in rows)
-            score = len(images), sum(len(cells) > 1 for _, cells in rows), suffixes
-            if images and score > best[0]:
-                best = score, rows, column
-    return best[1], best[2]
+@dataclass
+class TableReader:
+    """Reads the tables of one tree."""
 
+    tree: Tree
+    options: DataOptions
+    folder_label: Callable[[str], str]  # an image's class folder, or nothing
+    is_chosen: bool  # the user gave the table as the data
 
-def _cell(cells: list[str], column: int) -> str:
-    return cells[column] if column < len(cells) else ""
+    def __post_init__(self) -> None:
+        self._finders: dict[str, Finder] = {}
+        self._split_of_folder = cache(split_in_path)
 
+    @cached_property
+    def _images(self) -> list[str]:
+        return sorted([*self.tree.images, *self.tree.ignored])
 
-def _columns(table: Path, header: list[str], rows: list[Row], file_column: int) -> tuple[int, int | None]:
-    """The label's column, and the split's if there is one."""
-    names = [re.sub(r"[\W_]", "", name.casefold()) for name in header]
-    filled = Counter(i for _, cells in rows for i, cell in enumerate(cells) if cell and i != file_column)
-    split = next((i for i in filled if _cell(names, i) in ("split", "set", "subset")), None)
-    others = [i for i in filled if i != split]
-    candidates = [i for i in others if _cell(names, i) in LABEL_HEADERS] or others
-    if len(candidates) != 1:
-        raise ZooError(f"{table} must have exactly one column of labels; call it 'label'")
-    return candidates[0], split
+    @cached_property
+    def _classes(self) -> set[str]:
+        return {label.casefold() for label in set(map(self.folder_label, self.tree.images)) if label}
 
+    def _finder(self, folder: str) -> Finder:
+        """For the images below a table's folder or, if it has none, below the nearest folder above it that does."""
+        if folder not in self._finders:
+            prefix, images = f"{folder}/" if folder else "", self._images
+            below = images[bisect_left(images, prefix) : bisect_left(images, prefix + "\U0010ffff")]
+            parent = folder.rpartition("/")[0]
+            self._finders[folder] = Finder(below, prefix) if below or not folder else self._finder(parent)
+        return self._finders[folder]
 
-def read_table(table: Path, images: Sequence[str], default_split: str) -> dict[str, ImageSet]:
-    """The labelled images by split, or nothing if the table names none of them. Rows and images must match."""
-    find = _Finder(images)
-    rows, file_column = _rows(table, find)
-    if file_column is None:
-        return {}
-    cells_of_files = [_cell(cells, file_column) for _, cells in rows]
-    first = next(i for i, cell in enumerate(cells_of_files) if find(cell) or suffix(cell) in SUFFIXES)
-    header, rows = rows[first - 1][1] if first else [], rows[first:]
-    label_column, split_column = _columns(table, header, rows, file_column)
-    kaggle = _cell(header, label_column).casefold() == "predictionstring"  # a WordNet id, then its boxes
+    def _split_of(self, image: str) -> str | None:
+        return self._split_of_folder(image.rpartition("/")[0])
 
-    labelled: dict[str, tuple[str, str]] = {}
-    for line, cells in rows:
-        where, name, label = f"{table}, line {line}", _cell(cells, file_column), _cell(cells, label_column)
-        if cells == header:
-            continue
-        if len(found := find(name)) != 1:
-            raise ZooError(f"{where}: {name!r} " + (f"could be {some(found)}" if found else "is not among the images"))
-        if not label:
-            raise ZooError(f"{where}: {name} has no label")
-        label = unicodedata.normalize("NFKC", label)
-        label = label.split()[0] if kaggle else re.sub(r"^(-?\d+)[.,]0+$", r"\1", label)
-        split = default_split if split_column is None else SPLITS.get(_cell(cells, split_column).casefold())
-        if split is None:
-            raise ZooError(f"{where}: the split must be train, val or test")
-        if labelled.setdefault(found[0], (split, label)) != (split, label):
-            raise ZooError(f"{where}: {name} already has another label or split")
-    if missing := [image for image in images if image not in labelled]:
-        raise ZooError(f"{table} has no row for {some(missing)}; label each image or move it away")
+    def read(self, path: Path, file: str) -> Iterator[Table]:
+        """The sheets of a file that are about the images."""
+        find = self._finder(file.rpartition("/")[0])
 
-    spelling = {
-        label.casefold(): label for label, _ in reversed(Counter(v[1] for v in labelled.values()).most_common())
-    }
-    sets = {}
-    for split in {split for split, _ in labelled.values()}:
-        files = [image for image in images if labelled[image][0] == split]
-        sets[split] = ImageSet.from_names(
-            [Blob(f) for f in files], [spelling[labelled[f][1].casefold()] for f in files]
+        def likeness(cell: str) -> int:
+            return 1 + has_image_suffix(cell) if find(cell) else 0
+
+        for sheet in read_sheets(path, file, likeness):
+            if table := self._table(sheet, find):
+                yield table
+
+    def _table(self, sheet: Sheet, find: Finder) -> Table | None:
+        own_name = sheet.file.rpartition("/")[2]
+        split = split_in_name(sheet.title) or split_in_name(own_name) or ""
+        is_answers = bool(ANSWERS.search(own_name)) and not self.is_chosen
+        body = find_body(sheet, find)
+        if not body or not (body.is_certain or self.is_chosen or split or is_answers or self._covers(body.rows, find)):
+            return None
+        if sheet.problem:
+            raise ZooError(sheet.problem)
+        column, header = file_column(sheet, body, find), body.header
+        found = [self._images_of(row, column, "test" if is_answers else split, find) for row in body.rows]
+        matched = [(row, each[0]) for row, each in zip(body.rows, found, strict=True) if len(each) == 1]
+        matched = [(row, image) for row, image in matched if image not in self.tree.ignored]
+        width = max(len(row.cells) for row in (header, *body.rows))
+        columns = [
+            Column(i + 1, header.cell(i), [row.cell(i) for row, _ in matched]) for i in range(width) if i != column
+        ]
+        if is_answers:
+            entries = [Entry(row.line, image, "", "", "") for row, image in matched]
+            return Table(sheet.name, entries, Roles([], None, None, False), [], "")
+        if header.cells and (long := next((row for row in body.rows if any(row.cells[len(header.cells) :])), None)):
+            advice = "put quotation marks around a value that holds the separator"
+            raise ZooError(f"{sheet.name}, line {long.line} has more cells than the header; {advice}")
+        folder_labels = [self.folder_label(image) for _, image in matched]
+        roles = assign_roles(sheet.name, columns, self.options, folder_labels, self._classes)
+        if roles.labels or not matched:
+            _refuse_unmatched(sheet, body.rows, column, found)
+        entries = self._entries(sheet, matched, roles, split)
+        return Table(sheet.name, entries, roles, [column.title for column in columns], split)
+
+    def _covers(self, rows: list[Row], find: Finder) -> bool:
+        """Whether a table of bare numbers is long enough to be the images' own."""
+        return 2 * len(rows) > sum(self._split_of(image) != "test" for image in find.images)
+
+    def _images_of(self, row: Row, column: int, split: str, find: Finder) -> list[str]:
+        """Between equal names, a folder in the row decides; then the split, by default train; then the letter case."""
+        name = row.cell(column)
+        found = find(name) if name else []
+        if len(found) < 2:
+            return found
+        for cell in filter(None, row.cells):
+            if 0 < len(closer := find(f"{cell}/{name}")) < len(found):
+                found = closer
+        split = next((SPLITS[cell.lower()] for cell in row.cells if cell.lower() in SPLITS), split or "train")
+        found = (
+            [image for image in found if self._split_of(image) == split]
+            or [image for image in found if self._split_of(image) == "train"]
+            or found
         )
-    return sets
+        found = [image for image in found if image not in self.tree.ignored] or found[:1]
+        return [image for image in found if image.endswith(name)] or found
+
+    def _entries(self, sheet: Sheet, matched: list[tuple[Row, str]], roles: Roles, split: str) -> list[Entry]:
+        nothing = [""] * len(matched)
+        labels = _labels(sheet, [row for row, _ in matched], roles.labels) if roles.labels else nothing
+        splits, groups = roles.splits or nothing, roles.group.values if roles.group else nothing
+        missing = {
+            label
+            for label in set(labels)
+            if NO_LABEL.fullmatch(label) or (PERHAPS_NO_LABEL.fullmatch(label) and not self.options.label)
+        }
+        entries = []
+        for (row, image), label, row_split, group in zip(matched, labels, splits, groups, strict=True):
+            if roles.labels and label in missing and (row_split or split or self._split_of(image)) != "test":
+                shown = f" ({label})" if label else ""
+                advice = "give it one, or --ignore the image"
+                raise ZooError(f"{sheet.name}, line {row.line}: {image} has no label{shown}; {advice}")
+            label = "" if label in missing or label.lower() in ("unlabeled", "unlabelled") else label
+            entries.append(Entry(row.line, image, label, row_split, "" if NO_LABEL.fullmatch(group) else group))
+        return entries
+
+
+def _refuse_unmatched(sheet: Sheet, rows: list[Row], column: int, found: list[list[str]]) -> None:
+    for row, images in zip(rows, found, strict=True):
+        if len(images) != 1:
+            cause = f"could be {some(images)}; give its folder too" if images else "is not among the images"
+            raise ZooError(f"{sheet.name}, line {row.line}: {row.cell(column)!r} {cause}")
+
+
+def _labels(sheet: Sheet, rows: list[Row], columns: list[Column]) -> list[str]:
+    if len(columns) == 1:
+        spellings = {value: _spelling(value, columns[0]) for value in set(columns[0].values)}
+        return [spellings[value] for value in columns[0].values]
+    labels = []
+    for number, row in enumerate(rows):
+        marked = [column.header for column in columns if FLAGS[column.values[number].casefold()]]
+        if len(marked) > 1:
+            advice = "an image can have only one; choose a column with --label"
+            raise ZooError(f"{sheet.name}, line {row.line} has several labels ({some(marked)}), and {advice}")
+        labels.append("".join(marked))
+    return labels
+
+
+def _spelling(value: str, column: Column) -> str:
+    value = unicodedata.normalize("NFKC", value)
+    if column.key == "predictionstring":  # Kaggle's ImageNet: a WordNet id, then its boxes
+        return value.partition(" ")[0]
+    return re.sub(r"^(-?\d+)[.,]0+$", r"\1", value)
+
+
+def commonest_spellings(labels: list[str]) -> dict[str, str]:
+    """For each label, the commonest of those that differ from it only in letter case."""
+    counts = Counter(labels)
+    commonest = {label.casefold(): label for label, _ in reversed(counts.most_common())}
+    return {label: commonest[label.casefold()] for label in counts}

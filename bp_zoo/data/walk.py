@@ -1,20 +1,24 @@
-"""Finding the files that matter in a folder, and the splits that their names announce."""
+"""Finding the files that matter in a folder."""
 
 import os
-import re
-from collections.abc import Iterator
+from collections import defaultdict
 from pathlib import Path
 
 from PIL import Image
 
 from bp_zoo.data.images import SUFFIXES
+from bp_zoo.files import PICTURE_MARK, read_json
 
-SPLITS = {
-    **dict.fromkeys(("train", "training"), "train"),
-    **dict.fromkeys(("val", "valid", "validation"), "val"),
-    **dict.fromkeys(("test", "testing"), "test"),
-}
 LITTER = {"__macosx", "@eadir", "$recycle.bin", "system volume information", "__pycache__", "lost+found"}
+LITTER |= {"thumbs.db", "desktop.ini"}
+# What marks the folder of a run, a comparison and a leaderboard: a file, and a key in it.
+OUTPUT_MARKERS = {
+    "run.json": ("run.json", "train_digest"),
+    "comparison.json": ("comparison.json", "runs"),
+    "records": ("records/board.json", "own"),
+}
+OWN_OUTPUT = "written by bp-zoo"
+LeftOut = dict[str, list[str]]  # from a reason to the paths that it applies to
 
 
 def is_litter(name: str) -> bool:
@@ -26,38 +30,71 @@ def entries(folder: Path) -> list[Path]:
     return sorted(path for path in folder.iterdir() if not is_litter(path.name))
 
 
-def walk(folder: Path) -> Iterator[str]:
-    """Every file below a folder, litter aside, in a fixed order. Links are followed, but not in circles."""
+def _has_key(file: Path, key: str) -> bool:
+    try:
+        return {"format", key} <= set(read_json(file))
+    except (OSError, ValueError, TypeError):
+        return False
 
-    def visit(path: str, above: frozenset[str]) -> Iterator[str]:
-        real = os.path.realpath(path)
-        for entry in sorted(os.scandir(path), key=lambda entry: entry.name) if real not in above else ():
-            if not is_litter(entry.name):
-                yield from visit(entry.path, above | {real}) if entry.is_dir() else [entry.path]
 
-    return visit(str(folder), frozenset())
+def _is_output(folder: str, names: set[str]) -> bool:
+    return any(_has_key(Path(folder, file), key) for name, (file, key) in OUTPUT_MARKERS.items() if name in names)
+
+
+def walk(root: Path) -> tuple[list[str], LeftOut]:
+    """The sorted relative paths of the files below a folder, without litter; and the folders that were not entered."""
+    files: list[str] = []
+    left_out: LeftOut = defaultdict(list)
+    followed: set[Path] = set()
+
+    def visit(folder: str, prefix: str) -> None:
+        with os.scandir(folder) as scan:
+            found = {entry.name: entry for entry in scan if not is_litter(entry.name)}
+        if _is_output(folder, set(found)):
+            left_out[OWN_OUTPUT].append(prefix or ".")
+            return
+        for name, entry in sorted(found.items()):
+            if not entry.is_dir():
+                files.append(prefix + name)
+            elif entry.is_symlink() and leads_back(entry.path):
+                left_out["a link to a folder that is read already"].append(prefix + name)
+            else:
+                visit(entry.path, f"{prefix}{name}/")
+
+    def leads_back(link: str) -> bool:
+        target = Path(link).resolve()
+        if target in followed or any(above.is_relative_to(target) for above in (Path(link).parent.resolve(), top)):
+            return True
+        followed.add(target)
+        return False
+
+    top = root.resolve()
+    visit(str(root), "")
+    return sorted(files), left_out
 
 
 def suffix(file: str) -> str:
     return os.path.splitext(file)[1].lower()  # noqa: PTH122  a Path for each of a million files is slow
 
 
-def is_image(file: str) -> bool:
+def is_image(root: Path, file: str) -> bool:
     """By its suffix in any case or, where it has none, by its content."""
-    if suffix(file):
-        return suffix(file) in SUFFIXES
+    if kind := suffix(file):
+        return kind in SUFFIXES
     try:
-        Image.open(file).close()
+        Image.open(root / file).close()
     except OSError:
         return False
     return True
 
 
-def images_in(folder: Path) -> Iterator[str]:
-    return filter(is_image, walk(folder))
+def is_own_picture(path: Path) -> bool:
+    """Whether `inspect` or `explain` drew this. The mark stands in the file's header."""
+    with path.open("rb") as file:
+        return PICTURE_MARK.encode() in file.read(512)
 
 
-def split_in_name(relative_path: str) -> str | None:
-    """The split that a shard's or a table's path names: `data/validation-00000.parquet` is val."""
-    words = re.findall("[a-z]+", relative_path.lower())
-    return next((SPLITS[word] for word in reversed(words) if word in SPLITS), None)
+def images_in(folder: Path) -> list[str]:
+    """The paths of the images below a folder."""
+    files = (file for file in walk(folder)[0] if is_image(folder, file))
+    return [str(folder / file) for file in files if "/" in file or not is_own_picture(folder / file)]

@@ -13,7 +13,7 @@ from bp_zoo.errors import ZooError, require_extra
 from bp_zoo.evaluation.classifier import Classifier
 from bp_zoo.evaluation.gates import gate_values
 from bp_zoo.evaluation.predict import framed_batches, image_files
-from bp_zoo.files import replacing
+from bp_zoo.files import PICTURE_MARK, replacing
 from bp_zoo.models.names import check_name
 from bp_zoo.text import printable
 
@@ -99,5 +99,10 @@ def explain(
         check_name(name)
     figure = (_gates_figure if gates else _maps_figure)(files, models)
     with replacing(out) as scratch:
-        figure.savefig(scratch, format=out.suffix[1:].lower(), dpi=100)
+        kind = out.suffix[1:].lower()
+        marks: dict[str, Any] = {
+            "png": {"metadata": {"Software": PICTURE_MARK}},
+            "jpg": {"pil_kwargs": {"comment": PICTURE_MARK}},
+        }
+        figure.savefig(scratch, format=kind, dpi=100, **marks.get(kind, {}))
     return out

@@ -1,17 +1,23 @@
 """`predict`: a model's likeliest classes for image files."""
 
+import threading
 from collections.abc import Iterator, Sequence
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from bp_zoo.console import progress
-from bp_zoo.data.images import Blob, decode
+from bp_zoo.data.fingerprints import fingerprints_of, measure_scales
+from bp_zoo.data.image_set import ImageSet
+from bp_zoo.data.images import Blob, Decoding, DeepImage, decode, load, to_rgb
 from bp_zoo.data.walk import images_in
 from bp_zoo.errors import ZooError
 from bp_zoo.evaluation.classifier import Classifier
+from bp_zoo.evaluation.history import history_of
 from bp_zoo.evaluation.scoring import batch_size
 from bp_zoo.machine import batched, cores, feeding, keep_freed_memory
 
@@ -20,11 +26,20 @@ def image_files(images: str | Path | Sequence[str | Path]) -> list[str]:
     """The files named, and the images in the folders named."""
     files: list[str] = []
     for path in map(Path, [images] if isinstance(images, str | Path) else images):
-        found = list(images_in(path)) if path.is_dir() else [str(path)] * path.exists()
+        found = images_in(path) if path.is_dir() else [str(path)] * path.exists()
         if not found:
             raise ZooError(f"there is no image at {path}")
         files += found
     return files
+
+
+def _deep_decoding(files: list[str], model: str) -> Decoding:
+    """With the scale that the model was trained with or, if it has none that fits, one for all these files."""
+    history = history_of(model)
+    if history.format1_depth:
+        return Decoding(format1=True)
+    images = ImageSet.of([Blob(file) for file in files], files, [""] * len(files))
+    return Decoding(scales=measure_scales(fingerprints_of(images), None, history.scales, whole=False))
 
 
 def framed_batches(files: list[str], classifier: Classifier) -> Iterator[torch.Tensor]:
@@ -32,8 +47,19 @@ def framed_batches(files: list[str], classifier: Classifier) -> Iterator[torch.T
     keep_freed_memory()
     framing = classifier.preprocessing.framing
 
+    deep_decoding = cache(partial(_deep_decoding, files, classifier.name))
+    measuring = threading.Lock()
+
+    def framed(file: str) -> NDArray[np.uint8]:
+        image = load(Blob(file).read(), file, Decoding())
+        if not isinstance(image, DeepImage):
+            return framing(to_rgb(image, file, Decoding()))
+        with measuring:
+            decoding = deep_decoding()
+        return framing(decode(Blob(file).read(), file, decoding) if decoding.format1 else to_rgb(image, file, decoding))
+
     def read(chunk: range) -> torch.Tensor:
-        return torch.from_numpy(np.stack([framing(decode(Blob(files[i]).read(), files[i])) for i in chunk]))
+        return torch.from_numpy(np.stack([framed(files[i]) for i in chunk]))
 
     chunks = batched(len(files), batch_size(framing, classifier.device))
     with progress("predicting", len(files)) as advance:

@@ -8,7 +8,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from bp_zoo.data.image_set import Hashes, digest
+from bp_zoo.data.fingerprints import Hashes, digest
 from bp_zoo.data.preprocess import Framing
 from bp_zoo.errors import ZooError
 

@@ -7,7 +7,7 @@ from typing import Any
 from huggingface_hub import EvalResult, ModelCardData
 
 from bp_zoo.attention import BLOCKS, PLAIN
-from bp_zoo.data.sources import KNOWN
+from bp_zoo.data.known import KNOWN
 from bp_zoo.errors import some
 from bp_zoo.leaderboard.boards import Board, command, make_boards
 from bp_zoo.leaderboard.records import Record, Records, place, study

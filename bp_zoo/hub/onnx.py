@@ -12,8 +12,9 @@ import torch
 
 from bp_zoo.data.preprocess import Preprocessing
 from bp_zoo.errors import ZooError, first_line, require_extra
+from bp_zoo.evaluation.history import CONFIG_KEY
 from bp_zoo.files import replacing
-from bp_zoo.models.names import class_names, load_model
+from bp_zoo.models.names import class_names, load_model, stored_config
 
 MAX_SIDE = 4096
 
@@ -38,6 +39,8 @@ def export_onnx(model: str | Path, file: str | Path, *, size: int | tuple[int, i
     preprocessing = Preprocessing.of(network).as_cfg()
     channels, *own_sides = preprocessing["input_size"]
     preprocessing["input_size"] = [channels, *(sides or own_sides)]
+    if scales := stored_config(model).get(CONFIG_KEY, {}).get("scales"):
+        preprocessing["pixel_range"] = {kind: scale[:2] for kind, scale in scales.items()}
     x = torch.randn(3, *preprocessing["input_size"], generator=torch.Generator().manual_seed(0))
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     try:

@@ -15,10 +15,12 @@ from huggingface_hub.errors import HfHubHTTPError, RepositoryNotFoundError
 from huggingface_hub.utils import HFValidationError, validate_repo_id
 
 from bp_zoo.console import note
+from bp_zoo.data.cache import writing
+from bp_zoo.data.known import KNOWN
 from bp_zoo.data.labels import imagenet_classes
-from bp_zoo.data.sources import KNOWN
 from bp_zoo.errors import ZooError, first_line, some
 from bp_zoo.evaluation.classifier import Classifier
+from bp_zoo.evaluation.history import CONFIG_KEY, HASHES, kept_hashes
 from bp_zoo.files import replacing, sha256, write_json, write_text
 from bp_zoo.hub.cards import recipe_file, trained_card
 from bp_zoo.hub.weights import Weight, find_weight, record
@@ -59,6 +61,7 @@ def publish(
         raise ZooError("no Hub token: run `hf auth login` with a write token, or set HF_TOKEN")
     results = []
     for weight in weights:
+        _keep_hashes(weight)
         repo = f"{namespace}/{weight.name}"
         with tempfile.TemporaryDirectory() as scratch:
             folder = Path(out, weight.name) if dry_run else Path(scratch)
@@ -94,6 +97,14 @@ def _admit(weight: Weight, namespace: str, default: bool, replace: bool) -> None
         raise ZooError(f"--default needs ImageNet weights scored on all 50,000 images, not on {run['data']['test']}")
     if default and (run["options"] or run["architecture"] not in ARCHITECTURES):
         raise ZooError("--default needs one of the zoo's architectures with its block's default options")
+
+
+def _keep_hashes(weight: Weight) -> None:
+    """The hashes of the training images are not uploaded. On this machine, the published model still finds them."""
+    stored, hashes = weight.entry["config"].get(CONFIG_KEY), weight.file.with_name(HASHES)
+    if stored and hashes.exists():
+        with writing(kept_hashes(stored)) as scratch:
+            shutil.copyfile(hashes, scratch)
 
 
 def _export(weight: Weight, repo: str, folder: Path) -> None:

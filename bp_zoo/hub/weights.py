@@ -8,7 +8,7 @@ from typing import Any
 
 from safetensors.torch import load_file
 
-from bp_zoo.data.sources import KNOWN
+from bp_zoo.data.known import KNOWN
 from bp_zoo.errors import ZooError
 from bp_zoo.evaluation.evaluate import evaluate
 from bp_zoo.files import read_json, sha256, write_json, write_tensors

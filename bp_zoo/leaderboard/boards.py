@@ -12,6 +12,7 @@ import numpy as np
 
 from bp_zoo.attention import PLAIN
 from bp_zoo.comparison.verdict import Standing, sentence, standings
+from bp_zoo.data.options import DataOptions
 from bp_zoo.evaluation.scoring import unpack_hits
 from bp_zoo.leaderboard.records import Record, setting, slug, study, variant
 from bp_zoo.models.resnet import parts_of
@@ -53,6 +54,7 @@ def command(run: Record) -> str:
     words = ["bp-zoo", "train", run["model"], "--data", run["dataset"], "--recipe", run["recipe_name"]]
     words += ["--epochs", str(run["recipe"]["epochs"]), "--seed", str(run["seed"])]
     words += ["--pretrained"] * run["recipe"]["pretrained"]
+    words += DataOptions.given(run.get("data_options", {})).as_words()
     for option in variant(run).split(":")[1:]:
         words += ["--option", option]
     return shlex.join([*words, "--out", f"runs/{run['architecture']}"])

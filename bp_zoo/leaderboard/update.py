@@ -5,12 +5,14 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple, Unpack
 
 import pandas as pd
 from torch import nn
 
 from bp_zoo.attention import PAPER_BLOCKS, PLAIN
 from bp_zoo.console import note
+from bp_zoo.data.options import DataKeywords, DataOptions
 from bp_zoo.errors import Unreachable, ZooError, some
 from bp_zoo.evaluation.evaluate import evaluate
 from bp_zoo.evaluation.speed import Subject, measure_speeds
@@ -40,6 +42,14 @@ class Leaderboard:
         return as_frame(self.boards)
 
 
+class Evaluation(NamedTuple):
+    """Models to score together."""
+
+    dataset: str
+    options: DataOptions
+    models: list[str]
+
+
 def zoo_models() -> dict[str, list[str]]:
     """Every trained weight, and the ResNet-18 and ResNet-50 variants at their default tags, by data set."""
     models: dict[str, list[str]] = defaultdict(list)
@@ -60,12 +70,13 @@ def update_leaderboard(
     evaluate_again: bool = True,
     speed: bool = False,
     check: bool = False,
+    **data_options: Unpack[DataKeywords],
 ) -> Leaderboard:
     """Score the weights on a board again and write its files into `out`, by default `leaderboard`.
 
     `data` limits the scoring to one data set. With `models` too, those are scored on it and added to the board, and
     nothing else is. `runs` are run or comparison folders to record. `check` writes nothing and raises if a recorded
-    figure has moved. `speed` measures the speeds again.
+    figure has moved. `speed` measures the speeds again. A row remembers the `data_options` that it was scored with.
     """
     root = checkout()
     folder = Path(out or "leaderboard").expanduser()
@@ -73,14 +84,17 @@ def update_leaderboard(
         raise ZooError("say which data to score the models on, with --data")
     if check and (models or runs or speed or not evaluate_again):
         raise ZooError("--check only scores the recorded rows again; it goes with --data and --out alone")
+    given = DataOptions.given(data_options, data or "")
+    if given.changed() and not data:
+        raise ZooError("say which data these options are for, with --data")
     records = Records(folder)
     refuse_foreign(folder, records.folder.name)
     new_runs = [run.public_record() for path in runs for run in finished_runs(Path(path))]
     recorded = {(score["dataset"], score["model"]): score for score in records.scores()}
     own = records.is_own() or (bool(models) and not records.folder.exists())
-    wanted = {data: [full_name(model) for model in models]} if data and models else {}
+    wanted = [Evaluation(data, given, [full_name(model) for model in models])] if data and models else []
     if evaluate_again and not models:
-        wanted = _wanted(list(recorded), {} if own else zoo_models(), data)
+        wanted = _wanted(recorded, {} if own else zoo_models(), data, given)
     kept: dict[str, str] = {}
     scores = list(_scored(wanted, kept, strict=bool(models)))
     if check:
@@ -104,19 +118,29 @@ def update_leaderboard(
     return Leaderboard(boards, kept)
 
 
-def _wanted(recorded: list[tuple[str, str]], zoo: dict[str, list[str]], data: str | None) -> dict[str, list[str]]:
-    wanted = defaultdict(list, zoo)
-    for dataset, model in recorded:
-        wanted[dataset].append(model)
-    if data and data not in wanted:
-        raise ZooError(f"no row is for {data!r}; the board's data sets are {', '.join(wanted)}")
-    return {name: list(dict.fromkeys(names)) for name, names in wanted.items() if data in (None, name)}
+def _wanted(
+    recorded: dict[tuple[str, str], Record], zoo: dict[str, list[str]], data: str | None, given: DataOptions
+) -> list[Evaluation]:
+    """Rows that were scored on the same images are scored together again: which images are left out depends on that."""
+    rows = [(dataset, model) for dataset, models in zoo.items() for model in models] + list(recorded)
+    datasets = dict.fromkeys(dataset for dataset, _ in rows)
+    if data and data not in datasets:
+        raise ZooError(f"no row is for {data!r}; the board's data sets are {', '.join(datasets)}")
+    evaluations: dict[tuple[str, str], Evaluation] = {}
+    for dataset, model in dict.fromkeys(rows):
+        if data in (None, dataset):
+            score = recorded.get((dataset, model), {})
+            options = given.over(DataOptions.given(score.get("data_options", {})))
+            key = dataset, score.get("data_digest", "")
+            evaluations.setdefault(key, Evaluation(dataset, options, [])).models.append(model)
+    return list(evaluations.values())
 
 
-def _scored(wanted: dict[str, list[str]], kept: dict[str, str], strict: bool) -> Iterator[Record]:
-    for dataset, names in wanted.items():
+def _scored(wanted: list[Evaluation], kept: dict[str, str], strict: bool) -> Iterator[Record]:
+    for dataset, options, names in wanted:
         try:
-            yield from (score | {"dataset": dataset, "versions": versions()} for score in evaluate(names, dataset))
+            scores = evaluate(names, dataset, **options.changed())
+            yield from (score | {"dataset": dataset, "versions": versions()} for score in scores)
         except Unreachable as error:
             if strict:
                 raise
@@ -132,7 +156,7 @@ def _moves(score: Record, old: Record) -> list[str]:
 
 
 def _supersedes(score: Record, old: Record | None) -> bool:
-    if old and score["images"] < old["images"]:
+    if old and score["images"] + score["left_out"] < old["images"] + old.get("left_out", 0):
         note(f"{score['model']} keeps its recorded row: that is on {old['data']}, and here is only {score['data']}")
         return False
     return not old or any(score[key] != old[key] for key in (*EXACT, "top1", "top5", "preprocessing"))

@@ -2,6 +2,7 @@
 
 import hashlib
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -10,10 +11,12 @@ import torch
 from timm.models.resnet import BasicBlock, Bottleneck
 
 from bp_zoo.attention import PLAIN, find_block
-from bp_zoo.data.image_set import Hashes, ImageSet, digest
+from bp_zoo.data.fingerprints import Hashes, digest
+from bp_zoo.data.image_set import ImageSet
 from bp_zoo.data.labels import imagenet_classes
-from bp_zoo.data.preprocess import Framing, Preprocessing
-from bp_zoo.data.sources import Source
+from bp_zoo.data.partition import NO_HASHES, Partition, partition
+from bp_zoo.data.preprocess import Framing, Preprocessing, are_small
+from bp_zoo.data.source import Source
 from bp_zoo.errors import ZooError
 from bp_zoo.files import sha256
 from bp_zoo.models.cifar import CIFAR_BACKBONES
@@ -24,7 +27,6 @@ from bp_zoo.models.tags import untrained
 from bp_zoo.settings import shipped_name
 from bp_zoo.training.recipe import RECIPES, Recipe, load_recipe
 
-SMALL_SIDE = 64
 STATISTICS_PIXELS = 10_000 * 32 * 32
 
 
@@ -56,10 +58,15 @@ class Request:
             find_block(self.parts[1], self.options).sample(**self.options)
         load_recipe(self.recipe or "cifar-30", epochs=self.epochs)
 
-    def decide_recipe(self, images: ImageSet) -> tuple[str, Recipe]:
-        """The recipe's name and values. A tag, a Hub id or a folder names weights, and so implies `pretrained`."""
+    @property
+    def asks_for_weights(self) -> bool | None:
+        """A tag, a Hub id or a folder names weights, and so implies `pretrained`. None leaves it to the recipe."""
         names_weights = "." in self.model or not timm.is_model(self.model)
-        pretrained = True if self.pretrained is None and names_weights else self.pretrained
+        return True if self.pretrained is None and names_weights else self.pretrained
+
+    def decide_recipe(self, images: ImageSet) -> tuple[str, Recipe]:
+        """The recipe's name and values."""
+        pretrained = self.asks_for_weights
         if self.recipe or pretrained:
             name = shipped_name(self.recipe or "finetune", RECIPES)
         elif self.data == "digits":
@@ -69,33 +76,28 @@ class Request:
         return name, load_recipe(name, self.parts[0], epochs=self.epochs, pretrained=pretrained)
 
 
-def are_small(images: ImageSet) -> bool:
-    """Whether a typical image is a thumbnail like CIFAR's."""
-    sample = range(0, len(images), max(1, len(images) // 9))
-    return float(np.median([max(images.image(i, 2 * SMALL_SIDE).size) for i in sample])) <= SMALL_SIDE
-
-
 @dataclass(frozen=True)
 class Images:
     """The images of a run, in hash order, so that no run depends on file names or on the order of rows."""
 
+    source: Source
+    parts: Partition
+    trained_before: Hashes  # what the starting weights were trained on
     train: ImageSet
     test: ImageSet
-    test_hashes: Hashes
-    facts: dict[str, Any]
     _statistics: dict[Framing, Preprocessing] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, source: Source) -> "Images":
-        train, test = source.training_pair()
-        train_hashes, test_hashes = train.hashes(), test.hashes()
-        labels = test.labels_for(train.classes, f"{train.name}, unlike {test.name},")
-        facts = {"train": train.name, "test": test.name, "train_digest": digest(train_hashes)}
-        facts["test_digest"] = digest(test_hashes)
-        if source.test_split == source.train_split:
-            facts["held_out_of"] = digest(np.concatenate([train_hashes, test_hashes]))
-        test = replace(test, labels=labels, classes=train.classes).take(np.argsort(test_hashes, kind="stable"))
-        return cls(train.take(np.argsort(train_hashes, kind="stable")), test, np.sort(test_hashes), facts)
+    def of(cls, source: Source, trained_before: Hashes = NO_HASHES) -> "Images":
+        parts = partition(source, trained_before)
+        train, test = (images.take(np.argsort(images.hashes, kind="stable")) for images in (parts.train, parts.test))
+        return cls(source, parts, trained_before, train, test)
+
+    @cached_property
+    def facts(self) -> dict[str, Any]:
+        """What a run records of them."""
+        facts: dict[str, Any] = {"train": self.train.name, "test": self.test.name, "left_out": self.parts.left_out}
+        return facts | {"train_digest": digest(self.train.hashes), "test_digest": digest(self.test.hashes)}
 
     def standardising(self, framing: Framing) -> Preprocessing:
         """Preprocessing by each channel's mean and deviation over the first training images."""

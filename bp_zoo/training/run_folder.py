@@ -14,6 +14,8 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import load_file
 from torch import Tensor
 
+from bp_zoo.data.options import DataOptions
+from bp_zoo.data.split_names import HOLD_OUT, WHOLE
 from bp_zoo.errors import ZooError, some
 from bp_zoo.files import PARTIAL, read_json, write_json, write_tensors, write_text
 
@@ -76,6 +78,17 @@ class RunFolder:
         self.metrics = self.path / "metrics.csv"
         self.model = self.path / "model"
         self.result = self.path / "result.json"
+
+    def data_options(self) -> DataOptions:
+        """Those that the run began with; the defaults, if it has not begun."""
+        if not self.description.exists():
+            return DataOptions()
+        stored = read_record(self.description)
+        if "data_options" in stored:
+            return DataOptions.given(stored["data_options"])
+        if "held_out_of" in stored["data"]:
+            return DataOptions(format1=True, train_split=WHOLE, split=HOLD_OUT)
+        return DataOptions(format1=True)
 
     def check(self, identity: dict[str, Any]) -> None:
         """Refuse a folder that holds anything but this run."""

@@ -4,7 +4,7 @@ import os
 from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 import torch
 from accelerate import Accelerator
@@ -12,9 +12,13 @@ from accelerate.tracking import get_available_trackers
 from accelerate.utils import broadcast_object_list
 
 from bp_zoo.console import note
+from bp_zoo.data.options import DataKeywords, DataOptions
+from bp_zoo.data.partition import NO_HASHES
 from bp_zoo.data.sources import open_source
+from bp_zoo.data.summary import brief
 from bp_zoo.errors import ZooError
 from bp_zoo.evaluation.cost import cost
+from bp_zoo.evaluation.history import History, history_of
 from bp_zoo.evaluation.scoring import summary
 from bp_zoo.files import sha256, write_json
 from bp_zoo.machine import best_device, choose_precision, cores, hardware, keep_freed_memory, using_threads, versions
@@ -38,11 +42,13 @@ def train(
     precision: str = "auto",
     accumulate: int = 1,
     trackers: Sequence[str] = (),
+    **data_options: Unpack[DataKeywords],
 ) -> dict[str, Any]:
     """Train a model into the folder `out`, or resume it there, and return the run's record.
 
     `out/model` is a timm folder. The record's `top1` and `top5` are those of that folder, reloaded, in fp32.
-    `accumulate` cuts each process's share of a batch into that many pieces, to save memory.
+    `accumulate` cuts each process's share of a batch into that many pieces, to save memory. A resumed run
+    remembers its `data_options`.
     """
     request = Request(str(model), str(data), str(recipe) if recipe else None, epochs, seed, pretrained, options or {})
     request.check()
@@ -52,9 +58,12 @@ def train(
     precision = choose_precision(launched if precision == "auto" and launched != "no" else precision, best_device())
     folder = RunFolder(out)
     refuse_foreign(folder.path, folder.description.name)
+    reading = DataOptions.given(data_options, data).over(folder.data_options())
     accelerator = make_accelerator(folder, trackers)
     with accelerator.local_main_process_first():  # one download and one check of the images for each machine
-        plan = Plan.of(request, Images.of(open_source(data)))
+        source = open_source(data, reading)
+        has_past = request.asks_for_weights and not reading.format1
+        plan = Plan.of(request, Images.of(source, history_of(model, source).trained if has_past else NO_HASHES))
     return execute(plan, folder, accelerator, precision, accumulate)
 
 
@@ -96,6 +105,7 @@ def _claim(stack: ExitStack, plan: Plan, folder: RunFolder, accelerator: Acceler
     if accelerator.is_main_process:
         facts: dict[str, Any] = {"model": plan.request.model, "base": plan.base}
         facts |= {"recipe_name": plan.recipe_name, "dataset": plan.request.data, "data": plan.images.facts}
+        facts["data_options"] = plan.images.source.options.changed()
         given = {key: str(facts[key]).removeprefix("local-dir:") for key in ("model", "dataset", "recipe_name")}
         facts["local"] = [key for key, text in given.items() if Path(text).expanduser().exists()]
         try:
@@ -109,6 +119,8 @@ def _claim(stack: ExitStack, plan: Plan, folder: RunFolder, accelerator: Acceler
 def _finish(plan: Plan, folder: RunFolder, accelerator: Accelerator, setup: dict[str, Any]) -> None:
     keep_freed_memory()
     if accelerator.is_main_process:
+        for line in brief(plan.images.source, plan.images.parts):
+            note(line)
         note(f"{plan.request.model} on {plan.images.train.name}: recipe {plan.recipe_name}, {setup['precision']}")
     sharing = int(os.environ.get("LOCAL_WORLD_SIZE", torch.accelerator.device_count() or 1))
     readers = setup["threads"] if accelerator.device.type == "cpu" else max(1, cores() // sharing)
@@ -122,12 +134,14 @@ def _finish(plan: Plan, folder: RunFolder, accelerator: Accelerator, setup: dict
             tracker.finish()
     if accelerator.is_main_process:
         folder.write_metrics(state.metrics)
-        save_model(loop.learner.reported, folder.model, held_out_of=plan.images.facts.get("held_out_of"))
+        images = plan.images
+        stored = History.of(images.train, images.test, images.trained_before).save(folder.model, images.source)
+        save_model(loop.learner.reported, folder.model, training_data=stored)
     accelerator.wait_for_everyone()
     exported = load_model(folder.model).to(accelerator.device, memory_format=torch.channels_last)
     found, _ = loop.score(exported, "fp32")
     if accelerator.is_main_process:
-        result = {"format": FORMAT, **summary(found, plan.images.test_hashes), "sha256": sha256(folder.model / WEIGHTS)}
+        result = {"format": FORMAT, **summary(found, plan.images.test.hashes), "sha256": sha256(folder.model / WEIGHTS)}
         result |= cost(exported, loop.learner.preprocessing.framing.input_size) | {"metrics": state.metrics}
         result |= {"classes": exported.num_classes, "preprocessing": loop.learner.preprocessing.as_cfg()}
         last = {"setup": setup, "versions": versions()}

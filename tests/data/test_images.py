@@ -10,7 +10,8 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from bp_zoo import ZooError
-from bp_zoo.data.images import decode
+from bp_zoo.data.fingerprints import checked
+from bp_zoo.data.images import Decoding, decode
 from bp_zoo.data.preprocess import Preprocessing
 from bp_zoo.data.sources import open_source
 from tests.support import encoded, picture, write
@@ -39,12 +40,13 @@ def sideways(kind="PNG"):
 
 
 @pytest.mark.parametrize("form", FORMS)
-def test_every_ordinary_form_gives_the_clean_pixels(form):
-    assert np.array_equal(decode(FORMS[form], "x.JPEG"), CLEAN)
+def test_every_ordinary_form_gives_the_clean_pixels(tmp_path, form):
+    write(tmp_path / "cat" / "x.JPEG", FORMS[form])
+    assert np.array_equal(checked([open_source(tmp_path).read("all")])[0].image(0), CLEAN)
 
 
 def test_transparency_is_white_whatever_hides_beneath():
-    assert decode(encoded(Image.new("RGBA", (2, 2), (9, 9, 9, 0))), "x").getpixel((0, 0)) == (255, 255, 255)
+    assert decode(encoded(Image.new("RGBA", (2, 2), (9, 9, 9, 0))), "x", Decoding()).getpixel((0, 0)) == (255, 255, 255)
 
 
 def test_photos_are_turned_upright_and_imagenet_is_not(tmp_path):
@@ -57,7 +59,7 @@ def test_photos_are_turned_upright_and_imagenet_is_not(tmp_path):
 @pytest.mark.parametrize("content", [b"", b"<html>", encoded(picture(0, 0, (64, 64)), "JPEG")[:900]])
 def test_unreadable_image_is_named(content):
     with pytest.raises(ZooError, match=r"cannot read cat/7\.jpg"):
-        decode(content, "cat/7.jpg")
+        decode(content, "cat/7.jpg", Decoding())
 
 
 @pytest.mark.parametrize(
@@ -67,7 +69,7 @@ def test_oversized_image_is_refused_from_its_header(size, limit):
     png = encoded(CLEAN)
     header = b"IHDR" + struct.pack(">II", *size) + png[24:29]
     with pytest.raises(ZooError, match=f"big.png .* limit of {limit}"):
-        decode(png[:12] + header + struct.pack(">I", zlib.crc32(header)) + png[33:], "big.png")
+        decode(png[:12] + header + struct.pack(">I", zlib.crc32(header)) + png[33:], "big.png", Decoding())
 
 
 @pytest.mark.parametrize("name", ["resnet10t.c3_in1k", "resnet18_eca.graft_tv_in1k", "cifar_resnet20"])

@@ -8,8 +8,9 @@ import pytest
 import torchvision
 
 from bp_zoo import ZooError
-from bp_zoo.data.image_set import digest
+from bp_zoo.data.fingerprints import checked, digest
 from bp_zoo.data.labels import imagenet_classes
+from bp_zoo.data.partition import partition
 from bp_zoo.data.sources import open_source
 from bp_zoo.errors import Unreachable
 from tests.support import CLASSES, class_folders, encoded, parquet, picture, write
@@ -21,11 +22,16 @@ LABELS = [label for label, _ in PAIRS]
 
 def scored(path):
     source = open_source(path)
-    return source.read(source.test_split)
+    return source.read(source.train_split if source.test_split == "hold-out" else source.test_split)
+
+
+def training_pair(path):
+    parts = partition(open_source(path))
+    return parts.train, parts.test
 
 
 def content(path):
-    return digest(scored(path).hashes())
+    return digest(checked([scored(path)])[0].hashes)
 
 
 @pytest.fixture
@@ -67,8 +73,8 @@ def test_class_names_in_any_script_and_order(tmp_path):
 
 def test_a_class_missing_from_val_leaves_the_others_their_indices(tmp_path):
     class_folders(tmp_path / "train")
-    class_folders(tmp_path / "val", ["a", None, "C"], 1)
-    train, val = open_source(tmp_path).training_pair()
+    class_folders(tmp_path / "val", ["a", None, "C"], 1, first=9)
+    train, val = training_pair(tmp_path)
     assert sorted(val.labels_for(train.classes, "train")) == [0, 2]
 
 
@@ -88,9 +94,9 @@ def test_hold_out_is_stratified_and_independent_of_names_and_keeps_copies_togeth
     first, second = (class_folders(tmp_path / name, count=10) for name in "12")
     for file in list(second.glob("*/*")):
         write(file.with_name(f"copy of {file.name}"), file.read_bytes())
-    (train, held), (train2, held2) = (open_source(root).training_pair() for root in (first, second))
+    (train, held), (train2, held2) = (training_pair(root) for root in (first, second))
     assert np.bincount(held.labels).tolist() == [2, 2, 2] and len(train) == 24
-    assert set(held.hashes()) == set(held2.hashes()) and not set(held2.hashes()) & set(train2.hashes())
+    assert set(held.hashes) == set(held2.hashes) and not set(held2.hashes) & set(train2.hashes)
 
 
 def flat(root, rows):
@@ -120,12 +126,12 @@ def test_label_tables_as_spreadsheets_save_them(tmp_path, clean, rows):
 @pytest.mark.parametrize(
     "edit, message",
     [
-        (("0_1.png,a", "0_1.png,"), "line 3: 0_1.png has no label"),
+        (("0_1.png,a", "0_1.png,"), "line 3: images/0_1.png has no label"),
         (("0_0.png", "gone.png"), "line 2: 'gone.png' is not among"),
         (("0_1.png,a\n", ""), "no row for .*0_1.png"),
         (("0_1.png,a", "0_1.png,a\n0_1.png,b"), "line 4: .* another label"),
         (("0_1.png,a", "0_1.png,-1"), r"0_1.png has no label \(-1\)"),
-        (("file,label\n0_0.png,a", "file,x,y\n0_0.png,a,b"), "exactly one column of labels"),
+        (("file,label\n0_0.png,a", "file,x,y\n0_0.png,a,b"), "columns x, y; choose one with --label"),
     ],
 )
 def test_faulty_table_names_the_cause(tmp_path, edit, message):
@@ -148,7 +154,7 @@ def test_table_beside_folders_must_agree_with_them(tmp_path, clean):
 def test_table_with_a_split_column(tmp_path):
     table = flat(tmp_path, ("file,label,Split\n", "{file}.png,{label},train"))
     table.write_text(table.read_text().replace("_3.png,a,train", "_3.png,a,Test"))
-    assert [len(part) for part in open_source(tmp_path).training_pair()] == [11, 1]
+    assert [len(part) for part in training_pair(tmp_path)] == [11, 1]
 
 
 def test_kaggles_imagenet(tmp_path):

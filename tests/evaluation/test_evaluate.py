@@ -7,7 +7,6 @@ import torch
 from PIL import Image
 
 import bp_zoo
-from bp_zoo.data import image_set
 from bp_zoo.evaluation import evaluate
 from tests.support import CLASSES, class_folders, scramble, write
 
@@ -43,9 +42,9 @@ def test_imagenet_labels_follow_the_model_when_folders_are_missing(tmp_path, cli
 
 @pytest.mark.parametrize("budget, decodes", [(2**30, 12), (1, 24)])
 def test_each_image_is_decoded_once_for_the_models_that_fit_together(tmp_path, monkeypatch, budget, decodes):
-    data, calls, decode = class_folders(tmp_path / "data", ["a", "b", "b2"]), [], image_set.decode
+    data, calls, decode = class_folders(tmp_path / "data", ["a", "b", "b2"]), [], evaluate.decode
     models = [always(tmp_path / "1", 0, ["b", "a", "b2"]), always(tmp_path / "2", 0, ["x", "b2", "b", "a"], in_chans=1)]
-    monkeypatch.setattr(image_set, "decode", lambda *args, **kwargs: calls.append(1) or decode(*args, **kwargs))
+    monkeypatch.setattr(evaluate, "decode", lambda *args, **kwargs: calls.append(1) or decode(*args, **kwargs))
     monkeypatch.setattr(evaluate, "GROUP_BYTES", budget)
     assert [round(score["top1"]) for score in bp_zoo.evaluate(models, data)] == [33, 0]
     assert len(calls) == decodes

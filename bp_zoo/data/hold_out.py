@@ -1,0 +1,63 @@
+"""Choosing the images to score where the data set has no split for that."""
+
+from collections import Counter, defaultdict
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.cluster.hierarchy import DisjointSet
+
+from bp_zoo.data.copies import exact_copies, near_copies
+from bp_zoo.data.image_set import ImageSet
+
+SHARE = 0.2
+
+
+def clusters_of(images: ImageSet, *, near: bool) -> list[list[int]]:
+    """The indices of images that must stay together: a group, with the copies of its images."""
+    links = exact_copies(images).tolist() + (near_copies(images, images).tolist() if near else [])
+    first_of_group: dict[str, int] = {}
+    links += [[i, first_of_group.setdefault(group, i)] for i, group in enumerate(images.groups) if group]
+    linked = DisjointSet(index for link in links for index in link)
+    for one, other in links:
+        linked.merge(one, other)
+    return [[i] for i in range(len(images)) if i not in linked] + [sorted(subset) for subset in linked.subsets()]
+
+
+def clusters_by_hash(images: ImageSet) -> list[list[int]]:
+    """Format 1's clusters: the copies within one class."""
+    clusters = defaultdict(list)
+    for index, labelled in enumerate(images.hashes.tolist()):
+        clusters[labelled].append(index)
+    return list(clusters.values())
+
+
+def held_out(images: ImageSet, clusters: list[list[int]]) -> NDArray[np.bool_]:
+    """About a fifth of each class's distinct images, in whole clusters. Every class keeps some to train on.
+
+    Clusters are taken in the order of their hashes, so the choice is the same under any file names.
+    """
+    hashes, labels = images.hashes.tolist(), images.labels.tolist()
+    distinct = dict(zip(hashes, labels, strict=True))
+    total = Counter(distinct.values())
+    goal = {label: max(round(SHARE * count), min(count - 1, 1)) for label, count in total.items()}
+    taken: Counter[int] = Counter()
+    held = np.zeros(len(images), bool)
+
+    def counts(cluster: list[int]) -> Counter[int]:
+        return Counter(distinct[each] for each in {hashes[i] for i in cluster})
+
+    def take(cluster: list[int], added: Counter[int]) -> None:
+        if all(taken[label] + count < total[label] for label, count in added.items()):
+            taken.update(added)
+            held[cluster] = True
+
+    clusters = sorted(clusters, key=lambda cluster: sum({hashes[i] for i in cluster}) % 2**64)
+    for cluster in clusters:
+        added = counts(cluster)
+        miss_now = sum(abs(taken[label] - goal[label]) for label in added)
+        if sum(abs(taken[label] + count - goal[label]) for label, count in added.items()) < miss_now:
+            take(cluster, added)
+    for cluster in sorted(clusters, key=len):  # for the classes whose groups are all far larger than a fifth
+        if any(not taken[labels[i]] for i in cluster):
+            take(cluster, counts(cluster))
+    return held

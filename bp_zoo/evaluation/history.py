@@ -1,0 +1,154 @@
+"""What a model was trained on, which is stored with it so that no later score includes those images."""
+
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, NotRequired, Self, TypedDict
+
+import numpy as np
+from safetensors import SafetensorError
+from safetensors.numpy import load_file, save
+
+from bp_zoo.data.cache import cache_file
+from bp_zoo.data.copies import identities
+from bp_zoo.data.depth import Scale, Scales
+from bp_zoo.data.fingerprints import Hashes, checked, digest
+from bp_zoo.data.image_set import ImageSet
+from bp_zoo.data.known import OFFICIAL_NAMES
+from bp_zoo.data.options import DataOptions
+from bp_zoo.data.partition import NO_HASHES, hold_out, partition
+from bp_zoo.data.source import Source
+from bp_zoo.data.sources import open_source
+from bp_zoo.data.split_names import WHOLE
+from bp_zoo.errors import ZooError
+from bp_zoo.files import read_json, replacing
+from bp_zoo.models.index import read_index
+from bp_zoo.models.names import folder_of, full_name, stored_config
+
+HASHES = "trained_on.safetensors"  # beside the weights
+CONFIG_KEY = "training_data"
+
+
+class TrainingData(TypedDict):
+    """The part of a history that stands in config.json."""
+
+    name: str  # the data's last name
+    options: dict[str, Any]
+    digest: str  # of the identities of the training images
+    scales: dict[str, list[float]]
+    format1_depth: NotRequired[bool]
+
+
+def last_name(data: str | Path) -> str:
+    return Path(data).expanduser().resolve().name
+
+
+@dataclass(frozen=True)
+class History:
+    """Hashes identify images whatever their names and labels. `is_lost` says that there should be some."""
+
+    trained: Hashes = field(default_factory=NO_HASHES.copy)
+    scored: Hashes = field(default_factory=NO_HASHES.copy)
+    scales: Scales = field(default_factory=dict)
+    format1_depth: bool = False  # trained on deep images that were scaled one by one
+    is_lost: bool = False
+
+    @classmethod
+    def of(cls, train: ImageSet, test: ImageSet, trained_before: Hashes = NO_HASHES) -> Self:
+        """From a run's checked images."""
+        if format1 := train.decoding.format1:
+            train, test = checked([replace(s, decoding=replace(s.decoding, format1=False)) for s in (train, test)])
+        scales = train.decoding.scales
+        return cls(np.union1d(identities(train), trained_before), identities(test), scales, format1 and bool(scales))
+
+    def save(self, folder: Path, source: Source) -> TrainingData:
+        """Write the hashes, and return what belongs in config.json."""
+        with replacing(folder / HASHES) as scratch:
+            scratch.write_bytes(save({"trained": self.trained, "scored": self.scored}))
+        options = {} if source.options.format1 else source.options.changed()
+        scales = {kind: list(scale) for kind, scale in self.scales.items()}
+        stored = TrainingData(name=last_name(source.name), options=options, digest=digest(self.trained), scales=scales)
+        if self.format1_depth:
+            stored["format1_depth"] = True
+        return stored
+
+
+def kept_hashes(training_data: TrainingData) -> Path:
+    """Where the hashes of a published model stay. They would tell anyone which images it was trained on."""
+    return cache_file("trained_on", training_data["digest"])
+
+
+def history_of(name: str | Path, source: Source | None = None) -> History:
+    """A model's history. If its hashes are not at hand, `source` may be its data, unchanged, and give them again."""
+    config = stored_config(name)
+    if CONFIG_KEY in config:
+        return _stored(config[CONFIG_KEY], folder_of(name), source)
+    if "held_out_of" in config:
+        return _format1(name, config, source)
+    return History()
+
+
+def _stored(stored: TrainingData, folder: Path | None, source: Source | None) -> History:
+    scales = {kind: Scale(*values) for kind, values in stored["scales"].items()}
+    history = History(scales=scales, format1_depth=stored.get("format1_depth", False))
+    for file in ([folder / HASHES] if folder else []) + [kept_hashes(stored)]:
+        with suppress(FileNotFoundError, SafetensorError):
+            hashes = load_file(file)
+            if digest(hashes["trained"]) == stored["digest"]:
+                return replace(history, trained=hashes["trained"], scored=hashes["scored"])
+    if not source or source.name in OFFICIAL_NAMES or stored["name"] in OFFICIAL_NAMES:
+        return history
+    if source.can_train:
+        with suppress(ZooError):
+            parts = partition(source)
+            if digest(trained := identities(parts.train)) == stored["digest"]:
+                return replace(history, trained=trained, scored=identities(parts.test))
+    return replace(history, is_lost=True)
+
+
+def _format1(name: str | Path, config: dict[str, Any], source: Source | None) -> History:
+    """A format 1 model stores digests and no hashes, so its images must be found again."""
+    folder, entry = folder_of(name), read_index().get(full_name(str(name)))
+    run = entry["run"] if entry else {}
+    if folder and (description := folder.parent / "run.json").exists():
+        run = read_json(description)
+    if run.get("dataset") in OFFICIAL_NAMES or (source and source.name in OFFICIAL_NAMES):
+        return History()
+    candidates = [source.name] if source else []
+    if "dataset" in run.get("local", ()):
+        candidates.append(run["dataset"])
+    for data in dict.fromkeys(candidates):
+        with suppress(ZooError):
+            if history := _found_again(data, config, run):
+                return history
+    shares_a_folder = source and run and config["held_out_of"] and last_name(source.name) == last_name(run["dataset"])
+    if source and shares_a_folder and source.options.split != WHOLE:
+        raise ZooError(
+            f"{source.name} has changed since {name} was trained on it, and that run stores no list of its images; "
+            "restore the folder or train again, or pass --split all to score training images too"
+        )
+    return History(is_lost=True)
+
+
+def _found_again(data: str, config: dict[str, Any], run: dict[str, Any]) -> History | None:
+    """The history, if the data holds the run's images: under its classes' names in any case, and beside newer files."""
+    source = open_source(data, DataOptions(format1=True))
+    images = source.read(WHOLE if config["held_out_of"] else source.train_split)
+    spelling = {label.casefold(): label for label in config["label_names"]}
+    if not spelling.keys() <= {label.casefold() for label in images.classes}:
+        return None
+    classes = [
+        each if each in config["label_names"] else spelling.get(each.casefold(), each) for each in images.classes
+    ]
+    [images] = checked([replace(images, classes=classes)])
+    wanted = config["held_out_of"] or run.get("train_digest")
+    if digest(images.hashes) != wanted and run:
+        count = int(run["data"]["train"].rpartition("(")[2].split()[0].replace(",", ""))
+        if config["held_out_of"]:
+            count += int(run["data"]["test"].rpartition("(")[2].split()[0].replace(",", ""))
+        times = [Path(blob.file).stat().st_mtime_ns for blob in images.blobs]
+        images = images.take(np.argsort(times, kind="stable")[:count])
+    if digest(images.hashes) != wanted:
+        return None
+    held = hold_out(source, images) if config["held_out_of"] else np.zeros(len(images), bool)
+    return History.of(images.where(~held), images.where(held))
