@@ -64,10 +64,10 @@ def class_folders(root, classes=CLASSES, count=4, first=0, size=(12, 12)):
 
 
 def parquet(path, images, **label_columns):
-    """A shard as the Hub stores it. Each label column is (values, class names)."""
+    """A shard as the Hub stores it. Each label column is (values, class names or None)."""
 
     features = {"img": {"_type": "Image"}}
-    features |= {key: {"_type": "ClassLabel", "names": names} for key, (_, names) in label_columns.items()}
+    features |= {key: {"_type": "ClassLabel", "names": names} for key, (_, names) in label_columns.items() if names}
     kind = pa.struct([("bytes", pa.binary()), ("path", pa.string())])
     table = pa.table(
         {"img": pa.array([{"bytes": image, "path": None} for image in images], kind)}

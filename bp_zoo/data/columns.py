@@ -85,7 +85,8 @@ def assign_roles(
         return Roles([label] if label else [], splits, group, True)
     declared = [c for c in columns if LABEL.fullmatch(c.key)]
     if len(declared) > 1 or (declared and not _are_one_hot(columns)):
-        return Roles([_only(table, declared + _agreeing(columns, folder_labels), "")], splits, group, True)
+        names = [c for c in _agreeing(columns, folder_labels) if same_partition(c.values, declared[0].values)]
+        return Roles([_only(table, declared + names, "")], splits, group, True)
     return Roles(_undeclared(table, columns, folder_labels, classes), splits, group, False)
 
 

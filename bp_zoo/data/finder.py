@@ -20,6 +20,12 @@ def _forms(name: str) -> set[str]:
     return {name, stem, f"#{number[1]}"} if number else {name, stem}
 
 
+def is_tail(cell: str, image: str) -> bool:
+    """Whether all the folders that a cell gives are the image's own."""
+    folders = _parts(cell)[:-1]
+    return _parts(image)[-len(folders) - 1 : -1] == folders
+
+
 class Finder:
     """Looks images up by any tail of their paths, with or without the suffix, in any letter case."""
 

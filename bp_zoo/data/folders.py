@@ -10,7 +10,7 @@ from bp_zoo.errors import some
 
 Folder = tuple[str, ...]  # the parts of a relative path
 
-# Names that say only that images are inside: `images`, `part0`, `HAM10000_images_part_2`, `masks`.
+# Words that say only that images are inside: `images`, `part0`, `masks`.
 CONTAINER = re.compile(
     r"(im(g|age)|photo|pic(ture)?|jpe?g|png|file|scan|mask|annotation|thumb(nail)?|part|batch|fold(er)?|shard|chunk)e?s?"
     r"|data(set)?|raw|all|unknown"
@@ -42,7 +42,13 @@ def _children(folders: list[Folder], depth: int) -> dict[str, list[Folder]]:
 
 
 def _is_container(name: str) -> bool:
-    return any(CONTAINER.fullmatch(word) for word in words(name))
+    return bool(words(name)) and all(CONTAINER.fullmatch(word) for word in words(name))
+
+
+def _are_containers(names: Collection[str]) -> bool:
+    """`images` and `masks` are; so are `skin_part_1` and `skin_part_2`. `with_mask` and `without_mask` are not."""
+    stems = {tuple(word for word in words(name) if len(word) > 1) for name in names}
+    return all(map(_is_container, names)) or (len(stems) == 1 and any(map(CONTAINER.fullmatch, stems.pop())))
 
 
 def _is_for_prediction(name: str) -> bool:
@@ -54,6 +60,10 @@ def _are_splits(children: dict[str, list[Folder]], named: dict[str, str], depth:
     others = [name for name in children if name and name not in named and not _is_for_prediction(name)]
     if len(children) == 1:  # `test_photos` alone is just the data's name
         return any(name.lower() in SPLITS or name == split for name, split in named.items())
+    if others and all(
+        len(f) > depth + 1 and split_in_name(f[depth + 1]) for name in [*others, *named] for f in children[name]
+    ):
+        return False  # the splits are inside the classes
     if any("" not in _children(children[name], depth + 1) for name in named):
         return True
     rests = {tuple(word for word in words(name) if not JOINED.fullmatch(word)) for name in named}
@@ -105,7 +115,7 @@ def _classes(folders: list[Folder], depth: int, split: str | None) -> Iterator[t
     elif len(children) == 1:
         yield from _classes(folders, depth + 1, split)
     else:
-        nameless = all(map(_is_container, children.keys() - {""}))
+        nameless = _are_containers(children.keys() - {""})
         for name, inside in children.items():
             if UNLABELLED.fullmatch(name):
                 yield from ((folder, Meaning(may_lack_labels=True)) for folder in inside)

@@ -39,7 +39,7 @@ class Leak:
 
     def __str__(self) -> str:
         counts = {
-            "training images or copies of them": self.copies.sum(),
+            "copies of training images": self.copies.sum(),
             "images from a training image's group": self.related.sum(),
         }
         return " and ".join(f"{count:,} {what}" for what, count in counts.items() if count)
@@ -59,7 +59,8 @@ class Leak:
 class Partition:
     train: ImageSet
     test: ImageSet
-    leak: Leak  # in the scored split as it was given
+    given_test: ImageSet  # before its leak was left out
+    leak: Leak
     is_held_out: bool
     kept_whole: str  # why the leak is scored all the same, if it is
 
@@ -93,7 +94,7 @@ def partition(source: Source, trained_before: Hashes = NO_HASHES) -> Partition:
     else:
         train, test = checked([train, source.read(split)], source.options.pixel_range)
     leak = Leak.of(source, test, [train], np.union1d(identities(train), trained_before))
-    kept_whole = ""
+    given_test, kept_whole = test, ""
     if source.is_official(test):
         kept_whole = "the official split stays whole"
     elif source.options.format1:
@@ -101,4 +102,5 @@ def partition(source: Source, trained_before: Hashes = NO_HASHES) -> Partition:
     elif leak.mask.any():
         test = source.named(leak.removed_from(test), split, f", without {leak}")
     labels = test.labels_for(train.classes, f"{train.name}, unlike {test.name},")
-    return Partition(train, replace(test, labels=labels, classes=train.classes), leak, split == HOLD_OUT, kept_whole)
+    test = replace(test, labels=labels, classes=train.classes)
+    return Partition(train, test, given_test, leak, split == HOLD_OUT, kept_whole)

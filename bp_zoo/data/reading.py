@@ -6,12 +6,13 @@ refused.
 
 import re
 from collections import Counter, defaultdict
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
 from bp_zoo.data import format1
-from bp_zoo.data.columns import same_partition
+from bp_zoo.data.columns import MIN_ROWS, same_partition
 from bp_zoo.data.folders import Meaning, read_folders
 from bp_zoo.data.image_set import ImageSet, Reading
 from bp_zoo.data.labels import refuse_several_labels
@@ -78,10 +79,20 @@ def _by_folder(tree: Tree, options: DataOptions) -> dict[str, Sample]:
     return {image: Sample(image, meanings[parts[folder]]) for image, folder in folder_of.items()}
 
 
+def _has_class_folders(rows: Iterable[Sample]) -> bool:
+    """Beside a table, one folder for all the images is not a class."""
+    return len({row.folder.label for row in rows} - {""}) > 1
+
+
 def _tables(
     tree: Tree, samples: dict[str, Sample], options: DataOptions, chosen: tuple[Path, str] | None
 ) -> list[Table]:
-    reader = TableReader(tree, options, lambda image: samples[image].folder.label, is_chosen=bool(chosen))
+    has_classes = _has_class_folders(samples.values())
+
+    def folder_label(image: str) -> str:
+        return samples[image].folder.label if has_classes else ""
+
+    reader = TableReader(tree, options, folder_label, is_chosen=bool(chosen))
     if chosen:
         return list(reader.read(*chosen))
     tables: list[Table] = []
@@ -90,20 +101,26 @@ def _tables(
         found = list(reader.read(tree.path(file), file)) if is_read else []
         if not found:
             tree.left_out["a table that is not about the images"].append(file)
-        elif not any(table.roles.labels or table.roles.splits or table.roles.group or table.split for table in found):
-            tree.left_out["a table without true labels"].append(file)
         tables += found
-    return [table for table in tables if not _is_placeholder(table, tables, samples)]
+    for number, table in enumerate(tables):
+        if len(tables) > 1 and not options.label and _is_placeholder(table, samples):
+            entries = [entry._replace(label="") for entry in table.entries]
+            tables[number] = table = replace(table, entries=entries)
+        if not any(entry.label or entry.split or entry.group for entry in table.entries) and table.split in (
+            "",
+            "test",
+        ):
+            tree.left_out["a table without true labels"].append(table.name)
+    return tables
 
 
-def _is_placeholder(table: Table, tables: list[Table], samples: dict[str, Sample]) -> bool:
+def _is_placeholder(table: Table, samples: dict[str, Sample]) -> bool:
     """A competition's sample answer gives all the test images one label."""
-    if len(tables) < 2 or len(table.entries) < 2 or len({entry.label for entry in table.entries}) > 1:
+    if len(table.entries) < MIN_ROWS or len({entry.label for entry in table.entries}) > 1:
         return False
-    at_top = "/" not in table.name
-    return at_top and all(
-        samples[entry.file].folder == Meaning("test", may_lack_labels=True) for entry in table.entries
-    )
+    folders = {samples[entry.file].folder for entry in table.entries}
+    is_of_test = table.split == "test" or all(folder.split == "test" for folder in folders)
+    return is_of_test and all(folder.label != table.entries[0].label for folder in folders)
 
 
 def _require_columns(tables: list[Table], options: DataOptions) -> None:
@@ -154,7 +171,8 @@ def _settle_labels(rows: list[Sample], tables: list[Table], options: DataOptions
     for row in in_tables:
         row.label = row.label if row.label == row.folder.label else spellings[row.label]
     sources = [table.labels_from for table in labelling]
-    if options.label or is_chosen or _tables_replace_folders(in_tables, labelling):
+    in_one_folder = any(row.folder.label for row in in_tables) and not _has_class_folders(rows)
+    if options.label or is_chosen or in_one_folder or _tables_replace_folders(in_tables, labelling):
         return some(sources)
     for row in rows:
         row.label = row.folder.label or row.label
@@ -169,7 +187,7 @@ def _tables_replace_folders(rows: list[Sample], tables: list[Table]) -> bool:
     folders, labels = [row.folder.label.casefold() for row in rows], [row.label.casefold() for row in rows]
     if folders == labels:
         return False
-    if set(folders).isdisjoint(labels):
+    if 2 * len(set(folders) & set(labels)) < len(set(folders)):  # the folders go by other names
         if all(table.roles.is_declared for table in tables):
             return True
         if len(set(folders)) > 1 and same_partition(folders, labels):  # numbers for the folders' names

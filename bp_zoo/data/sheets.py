@@ -92,7 +92,8 @@ def _records(numbered: Iterable[tuple[int, Any]]) -> list[Row]:
 def _workbook(path: Path, file: str) -> list[Sheet]:
     with path.open("rb") as content:
         book = CalamineWorkbook.from_filelike(content)
-    cells = {title: book.get_sheet_by_name(title).to_python(skip_empty_area=False) for title in book.sheet_names}
+    sheets = {title: book.get_sheet_by_name(title, load_merged_cells=False) for title in book.sheet_names}
+    cells = {title: sheet.to_python(skip_empty_area=False) for title, sheet in sheets.items()}
     return [Sheet(file, _rows(enumerate(rows, 1)), title if len(cells) > 1 else "") for title, rows in cells.items()]
 
 
@@ -111,6 +112,8 @@ def _json(text: str, file: str, *, by_line: bool) -> tuple[list[Row], str]:
         value = json.loads(text)
     if not isinstance(value, dict):
         return _records(enumerate(value if isinstance(value, list) else [], 1)), ""
+    if value.keys() >= {"columns", "data"}:
+        return _rows(enumerate([value["columns"], *value["data"]])), ""
     if not any(isinstance(each, dict | list) for each in value.values()):
         return _rows(enumerate(value.items(), 1)), ""
     columns = [each for each in value.values() if isinstance(each, dict)]

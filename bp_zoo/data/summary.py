@@ -20,7 +20,15 @@ def leak_in_words(parts: Partition) -> str:
         return "No scored image is a copy of a training image."
     if parts.kept_whole:
         return f"The score includes {parts.leak}: {parts.kept_whole}."
-    return f"Left out of the score: {parts.leak}."
+    text = f"Left out of the score: {parts.leak}"
+    copies = parts.given_test.where(parts.leak.copies).fingerprints
+    exact = np.isin(copies["original"], parts.train.fingerprints["original"]).sum()
+    if 0 < exact < len(copies):
+        text += f" ({exact:,} exact copies, {len(copies) - exact:,} with the same pixels in another file)"
+    scored = {label.casefold() for label in parts.test.label_names()}
+    if emptied := sorted({label for label in parts.given_test.label_names() if label.casefold() not in scored}):
+        text += f". That leaves no image of {some(emptied)} to score"
+    return f"{text}."
 
 
 def near_copies_in_words(parts: Partition, examples: int) -> str:

@@ -10,16 +10,18 @@ from functools import cache, cached_property
 from pathlib import Path
 from typing import NamedTuple
 
-from bp_zoo.data.columns import FLAGS, Column, Roles, assign_roles
-from bp_zoo.data.file_column import file_column, find_body, has_image_suffix
-from bp_zoo.data.finder import Finder
+from bp_zoo.data.columns import FLAGS, LABEL, MIN_ROWS, Column, Roles, assign_roles, header_key
+from bp_zoo.data.file_column import Body, file_column, find_body, has_image_suffix
+from bp_zoo.data.finder import Finder, is_tail
 from bp_zoo.data.options import DataOptions
 from bp_zoo.data.sheets import Row, Sheet, read_sheets
 from bp_zoo.data.split_names import SPLITS, split_in_name, split_in_path
 from bp_zoo.data.tree import Tree
 from bp_zoo.errors import ZooError, some
 
-ANSWERS = re.compile("submission|prediction", re.IGNORECASE)  # a table of such a name holds no true labels
+ANSWERS = re.compile(
+    r"submission|prediction|^sample.?(csv|solution|answer)", re.IGNORECASE
+)  # a table of such a name holds no true labels
 NO_LABEL = re.compile(r"|-1|nan|<na>|#n/a|#[a-z/0]+[!?]", re.IGNORECASE)
 PERHAPS_NO_LABEL = re.compile(r"n/?a|null|\?+|-+", re.IGNORECASE)  # classes only if the user names the column
 
@@ -86,7 +88,8 @@ class TableReader:
         find = self._finder(file.rpartition("/")[0])
 
         def likeness(cell: str) -> int:
-            return 1 + has_image_suffix(cell) if find(cell) else 0
+            found = find(cell)
+            return 1 + has_image_suffix(cell) + is_tail(cell, found[0]) if found else 0
 
         for sheet in read_sheets(path, file, likeness):
             if table := self._table(sheet, find):
@@ -97,7 +100,7 @@ class TableReader:
         split = split_in_name(sheet.title) or split_in_name(own_name) or ""
         is_answers = bool(ANSWERS.search(own_name)) and not self.is_chosen
         body = find_body(sheet, find)
-        if not body or not (body.is_certain or self.is_chosen or split or is_answers or self._covers(body.rows, find)):
+        if not body or not (body.is_certain or self.is_chosen or is_answers or self._are_ids(body, split, find)):
             return None
         if sheet.problem:
             raise ZooError(sheet.problem)
@@ -122,9 +125,12 @@ class TableReader:
         entries = self._entries(sheet, matched, roles, split)
         return Table(sheet.name, entries, roles, [column.title for column in columns], split)
 
-    def _covers(self, rows: list[Row], find: Finder) -> bool:
-        """Whether a table of bare numbers is long enough to be the images' own."""
-        return 2 * len(rows) > sum(self._split_of(image) != "test" for image in find.images)
+    def _are_ids(self, body: Body, split: str, find: Finder) -> bool:
+        """Whether bare numbers name the images. So could a diary's days, or a log's epochs."""
+        keys = [header_key(cell) for cell in body.header.cells]
+        if self._classes and keys and not any(key == "id" or LABEL.fullmatch(key) for key in keys):
+            return False
+        return bool(split) or 2 * len(body.rows) > sum(self._split_of(image) != "test" for image in find.images)
 
     def _images_of(self, row: Row, column: int, split: str, find: Finder) -> list[str]:
         """Between equal names, a folder in the row decides; then the split, by default train; then the letter case."""
@@ -174,6 +180,10 @@ def _refuse_unmatched(sheet: Sheet, rows: list[Row], column: int, found: list[li
 def _labels(sheet: Sheet, rows: list[Row], columns: list[Column]) -> list[str]:
     if len(columns) == 1:
         spellings = {value: _spelling(value, columns[0]) for value in set(columns[0].values)}
+        fractions = [value for value in spellings.values() if re.fullmatch(r"-?\d*[.,]\d+", value)]
+        if len(fractions) > max(MIN_ROWS, len(rows) / 4):
+            cause = f"column {columns[0].title} holds measurements ({some(fractions)}), not class labels"
+            raise ZooError(f"{sheet.name}: {cause}; choose another with --label")
         return [spellings[value] for value in columns[0].values]
     labels = []
     for number, row in enumerate(rows):

@@ -38,4 +38,4 @@ def draw_samples(images: ImageSet, file: Path, model: str | Path | None) -> None
     title = "Training images at {}x{} pixels, before augmentation".format(*framing.input_size[1:])
     axes.set_title(title if len(shown) == len(present) else f"{title}; {len(shown)} of {len(present):,} classes")
     with replacing(file) as scratch:
-        figure.savefig(scratch, format="png", dpi=100, metadata={"Software": PICTURE_MARK})
+        figure.savefig(scratch, format="png", dpi=100, bbox_inches="tight", metadata={"Software": PICTURE_MARK})
