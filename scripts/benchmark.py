@@ -4,7 +4,7 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from benchmarks import checks, commands, steps, wide
+from benchmarks import checks, commands, reading, steps, wide
 from benchmarks.harness import Bench
 
 from bp_zoo.machine import best_device, cores, hardware, versions
@@ -23,6 +23,7 @@ PARTS = {
         steps.limits,
         steps.block_limits,
         wide.other_commands,
+        reading.inspecting,
     )
 }
 

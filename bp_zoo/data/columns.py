@@ -72,11 +72,12 @@ def assign_roles(
 ) -> Roles:
     """`columns` leaves out the file's. `folder_labels` has each row's class folder, and `classes` has all of those."""
     label, group = (_chosen(columns, selector) for selector in (options.label, options.group))
+    is_only_column = sum(bool(c.header or any(c.values)) for c in columns) == 1
     columns = [c for c in columns if any(c.values) and c not in (label, group)]
     split, splits = _splits(table, columns)
     columns = [c for c in columns if c is not split]
     groups = [c for c in columns if GROUP.fullmatch(c.key)]
-    if not label and len(columns) == 1 and columns[0].key == "group" and not all(folder_labels):
+    if is_only_column and groups and groups[0].key == "group" and not all(folder_labels):
         groups = []  # the only other column holds the labels
     columns = [c for c in columns if c not in groups]
     if not group and groups and not (column_selector(options.group) or path_selector(options.group)):

@@ -4,7 +4,6 @@ from collections import Counter, defaultdict
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.cluster.hierarchy import DisjointSet
 
 from bp_zoo.data.copies import exact_copies, near_copies
 from bp_zoo.data.image_set import ImageSet
@@ -14,6 +13,8 @@ SHARE = 0.2
 
 def clusters_of(images: ImageSet, *, near: bool) -> list[list[int]]:
     """The indices of images that must stay together: a group, with the copies of its images."""
+    from scipy.cluster.hierarchy import DisjointSet  # slow to import, and `predict` has no use for it
+
     links = exact_copies(images).tolist() + (near_copies(images, images).tolist() if near else [])
     first_of_group: dict[str, int] = {}
     links += [[i, first_of_group.setdefault(group, i)] for i, group in enumerate(images.groups) if group]

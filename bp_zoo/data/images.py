@@ -1,7 +1,5 @@
 """From an image file's bytes to RGB pixels."""
 
-__lazy_modules__ = ["imagecodecs", "tifffile"]
-
 import io
 import warnings
 from collections.abc import Iterator
@@ -10,9 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import imagecodecs
 import numpy as np
-import tifffile
 from numpy.typing import NDArray
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
@@ -98,7 +94,9 @@ def load(content: bytes, name: str, decoding: Decoding, at_least: int | None = N
         # Pillow keeps only the high byte of 16-bit colour.
         if image.mode in ("RGB", "RGBA") and not decoding.format1:
             if image.format == "PNG" and content[PNG_DEPTH] == 16:
-                return DeepImage(imagecodecs.png_decode(content), _orientation(image))
+                from imagecodecs import png_decode
+
+                return DeepImage(png_decode(content), _orientation(image))
             if image.format == "TIFF" and np.max(image.getexif().get(ExifTags.Base.BitsPerSample, 8)) > 8:
                 return _deep_tiff(content, name)
         image.load()
@@ -137,7 +135,9 @@ def _orientation(image: Image.Image) -> int:
 
 
 def _deep_tiff(content: bytes, name: str) -> DeepImage:
-    with tifffile.TiffFile(io.BytesIO(content)) as file:
+    from tifffile import TiffFile
+
+    with TiffFile(io.BytesIO(content)) as file:
         page = file.pages.first
         _check_size(page.imagewidth, page.imagelength, name)
         if page.samplesperpixel > 4 or page.imagedepth > 1:

@@ -259,7 +259,9 @@ def _settle_splits(rows: list[Sample]) -> None:
 
 def _settle_groups(rows: list[Sample], options: DataOptions) -> None:
     select = path_selector(options.group)
+    spellings = commonest_spellings([row.group for row in rows])
     for row in rows:
+        row.group = spellings[row.group]
         if options.group == NO_GROUPS or options.format1:
             row.group = ""
         elif select:

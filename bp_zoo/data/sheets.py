@@ -10,9 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import pyarrow as pa
 import pyarrow.parquet as pq
-from python_calamine import CalamineError, CalamineWorkbook
 
 from bp_zoo.errors import ZooError, first_line
 from bp_zoo.text import from_spreadsheet
@@ -57,7 +55,7 @@ def read_sheets(path: Path, file: str, likeness: Callable[[str], int]) -> list[S
             return _workbook(path, file)
         if kind == ".parquet":
             return [Sheet(file, _records(enumerate(pq.read_table(path).to_pylist(), 1)))]
-    except (CalamineError, pa.ArrowException) as error:
+    except Exception as error:  # the two readers raise many types
         raise ZooError(f"cannot read {file}: {first_line(error)}; save it again, or --ignore it") from error
     text = path.read_text(encoding="utf-8-sig", errors="replace").replace("\0", "")
     if kind in (".json", ".jsonl"):
@@ -90,6 +88,8 @@ def _records(numbered: Iterable[tuple[int, Any]]) -> list[Row]:
 
 
 def _workbook(path: Path, file: str) -> list[Sheet]:
+    from python_calamine import CalamineWorkbook
+
     with path.open("rb") as content:
         book = CalamineWorkbook.from_filelike(content)
     sheets = {title: book.get_sheet_by_name(title, load_merged_cells=False) for title in book.sheet_names}
@@ -100,13 +100,13 @@ def _workbook(path: Path, file: str) -> list[Sheet]:
 def _json(text: str, file: str, *, by_line: bool) -> tuple[list[Row], str]:
     """Records, one to a line or in a list; columns, as pandas writes them; or a mapping from file to label."""
     if by_line:
-        records = []
+        records, problem = [], ""
         for line, content in enumerate(text.split("\n"), 1):
             try:
-                records.append((line, json.loads(content or "null")))
+                records.append((line, json.loads(content.strip() or "null")))
             except ValueError:
-                return _records(records), f"{file}, line {line}: this is not JSON"
-        return _records(records), ""
+                problem = problem or f"{file}, line {line}: this is not JSON"
+        return _records(records), problem
     value = None
     with suppress(ValueError):
         value = json.loads(text)

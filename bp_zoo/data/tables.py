@@ -153,7 +153,7 @@ class TableReader:
     def _entries(self, sheet: Sheet, matched: list[tuple[Row, str]], roles: Roles, split: str) -> list[Entry]:
         nothing = [""] * len(matched)
         labels = _labels(sheet, [row for row, _ in matched], roles.labels) if roles.labels else nothing
-        splits, groups = roles.splits or nothing, roles.group.values if roles.group else nothing
+        splits, groups = roles.splits or nothing, _spelt(roles.group) if roles.group else nothing
         missing = {
             label
             for label in set(labels)
@@ -179,12 +179,12 @@ def _refuse_unmatched(sheet: Sheet, rows: list[Row], column: int, found: list[li
 
 def _labels(sheet: Sheet, rows: list[Row], columns: list[Column]) -> list[str]:
     if len(columns) == 1:
-        spellings = {value: _spelling(value, columns[0]) for value in set(columns[0].values)}
-        fractions = [value for value in spellings.values() if re.fullmatch(r"-?\d*[.,]\d+", value)]
+        labels = _spelt(columns[0])
+        fractions = [value for value in dict.fromkeys(labels) if re.fullmatch(r"-?\d*[.,]\d+", value)]
         if len(fractions) > max(MIN_ROWS, len(rows) / 4):
             cause = f"column {columns[0].title} holds measurements ({some(fractions)}), not class labels"
             raise ZooError(f"{sheet.name}: {cause}; choose another with --label")
-        return [spellings[value] for value in columns[0].values]
+        return labels
     labels = []
     for number, row in enumerate(rows):
         marked = [column.header for column in columns if FLAGS[column.values[number].casefold()]]
@@ -195,15 +195,20 @@ def _labels(sheet: Sheet, rows: list[Row], columns: list[Column]) -> list[str]:
     return labels
 
 
-def _spelling(value: str, column: Column) -> str:
-    value = unicodedata.normalize("NFKC", value)
-    if column.key == "predictionstring":  # Kaggle's ImageNet: a WordNet id, then its boxes
-        return value.partition(" ")[0]
-    return re.sub(r"^(-?\d+)[.,]0+$", r"\1", value)
+def _spelt(column: Column) -> list[str]:
+    """A column's values in one spelling: 7 for 7.0, and the usual forms of characters."""
+
+    def spelling(value: str) -> str:
+        value = unicodedata.normalize("NFKC", value)
+        if column.key == "predictionstring":  # Kaggle's ImageNet: a WordNet id, then its boxes
+            return value.partition(" ")[0]
+        return re.sub(r"^(-?\d+)[.,]0+$", r"\1", value)
+
+    return list(map(cache(spelling), column.values))
 
 
-def commonest_spellings(labels: list[str]) -> dict[str, str]:
-    """For each label, the commonest of those that differ from it only in letter case."""
-    counts = Counter(labels)
-    commonest = {label.casefold(): label for label, _ in reversed(counts.most_common())}
-    return {label: commonest[label.casefold()] for label in counts}
+def commonest_spellings(names: list[str]) -> dict[str, str]:
+    """For each name, the commonest of those that differ from it only in letter case or by a full stop at the end."""
+    counts = Counter(names)
+    commonest = {name.casefold().rstrip("."): name for name, _ in reversed(counts.most_common())}
+    return {name: commonest[name.casefold().rstrip(".")] for name in counts}

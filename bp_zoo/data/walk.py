@@ -90,8 +90,11 @@ def is_image(root: Path, file: str) -> bool:
 
 def is_own_picture(path: Path) -> bool:
     """Whether `inspect` or `explain` drew this. The mark stands in the file's header."""
-    with path.open("rb") as file:
-        return PICTURE_MARK.encode() in file.read(512)
+    try:
+        with path.open("rb") as file:
+            return PICTURE_MARK.encode() in file.read(512)
+    except OSError:  # it is named when it is decoded
+        return False
 
 
 def images_in(folder: Path) -> list[str]:

@@ -33,9 +33,11 @@ def test_groups_of_any_sizes_and_classes_stay_on_one_side(rows):
     rows += [("x", 20), ("x", 21), ("y", 22), ("y", 23)]
     with tempfile.TemporaryDirectory() as scratch:
         frame = put(Path(scratch), [Item(n, label, "") for n, (label, _) in enumerate(rows)], "{n}.png")
-        frame.assign(group=[group for _, group in rows]).to_csv(Path(scratch, "labels.csv"), index=False)
+        frame.assign(group=[f"{'Pp'[n % 2]}{group}" for n, (_, group) in enumerate(rows)]).to_csv(
+            Path(scratch, "labels.csv"), index=False
+        )
         table = bp_zoo.inspect(scratch).table
-    assert sides(table, "group") == {1} and set(table.groupby("label").split.nunique()) == {2}
+    assert sides(table, table.group.str.lower()) == {1} and set(table.groupby("label").split.nunique()) == {2}
 
 
 @pytest.mark.parametrize(

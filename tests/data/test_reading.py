@@ -67,7 +67,7 @@ def labels(data, **options):
     return dict(zip(images.files, images.label_names(), strict=True))
 
 
-FLAT = ["i/a.png", "i/b.png", "i/c.png"]
+FLAT = ["img/a.png", "img/b.png", "img/c.png"]
 TWO_DEEP = ["pets/cat/1.png", "pets/dog/1.png", "trees/oak/1.png", "trees/fir/1.png"]
 PETS = ["cat/1.png", "cat/2.png", "dog/3.png"]
 
@@ -160,8 +160,9 @@ def test_two_readings_are_refused_and_the_named_option_settles_it(tmp_path, path
             "measurements",
         ),
         (["train/a/1.png", "test/a/1.png", "copy/train/a/1.png"], {}, "copy stands beside"),
+        (FLAT, {"m_csv": "file,label,group\na,,1\nb,,1\nc,,2"}, "no labels"),
         (FLAT, {"m_xlsx": "damaged"}, "cannot read m.xlsx"),
-        (FLAT, {"m_csv": "file,label,split\na,x,train\nb,y,\nc,x,val"}, "i/b.png: in no split"),
+        (FLAT, {"m_csv": "file,label,split\na,x,train\nb,y,\nc,x,val"}, "img/b.png: in no split"),
         (["0.png", "1.png", "2.png"], {"m_csv": "0,1,x\n1,2,y\n2,0,x"}, "columns 1, 2 each name other images"),
         (["p/1.png", "q/1.png"], {"m_csv": "file,label\n1.png,x\n1.png,y"}, "could be p/1.png, q/1.png"),
         (["p/1.png", "q/2.png"], {"m_csv": "file,label\nq/1.png,x\nq/2.png,y"}, "'q/1.png' is not among"),
@@ -188,10 +189,12 @@ def test_no_reading_is_refused_in_one_line(tmp_path, cli, paths, tables, message
         (["train/a/1.png", "train/b/1.png", "test/unknown/1.png"], {}, "a b"),
         (["train_1/a/1.png", "train_2/b/1.png", "val/a/1.png"], {}, "a b a"),
         (PETS, {"train_txt": "cat/1.png 0\ncat/2.png 0\ndog/3.png 1"}, "cat cat dog"),
+        (["xrays/a.png", "xrays/b.png"], {"m_csv": "file,finding\na,x\nb,y"}, "x y"),
         (PETS, {"1_txt": "3 0.5 0.5 0.1 0.1"}, "cat cat dog"),
         (FLAT, {"m_csv": "file,class_id,class_name\na,0,x\nb,1,y\nc,0,x"}, "x y x"),
         (FLAT, {"m_csv": "file,car,train\na,0,1\nb,1,0\nc,1,0"}, "train car car"),
         (FLAT, {"m_csv": "file,group\na,x\nb,y\nc,x"}, "x y x"),
+        (FLAT, {"m_csv": "file,label\na,x\nb,X.\nc,x"}, "x x x"),
         (FLAT, {"m_json": '{"a.png": "x", "b.png": "y", "c.png": "x"}'}, "x y x"),
     ],
 )
