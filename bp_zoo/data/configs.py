@@ -21,8 +21,11 @@ def _patterns(config: dict[str, Any]) -> Patterns:
     folder = f"{config['data_dir'].strip('/')}/" if config.get("data_dir") else ""
     patterns: Patterns = defaultdict(list)
     for entry in _listed(config.get("data_files", "*")):
-        split, paths = (entry["split"], entry["path"]) if isinstance(entry, dict) else ("", entry)
-        patterns[canonical_split(split)] += [folder + path.replace("**/", "*") for path in _listed(paths)]
+        by_split = entry if isinstance(entry, dict) else {"": entry}
+        if "path" in by_split:
+            by_split = {by_split.get("split", ""): by_split["path"]}
+        for split, paths in by_split.items():
+            patterns[canonical_split(split)] += [folder + path.replace("**/", "*") for path in _listed(paths)]
     return patterns
 
 
@@ -36,7 +39,9 @@ def _choose(owner: str, names: Sequence[str], wanted: str | None, default: str |
 
 def card_config(owner: str, card: dict[str, Any], wanted: str | None) -> Patterns:
     """The file patterns of the wanted config, or of the default one. Nothing, if the card declares none."""
-    configs = {str(each["config_name"]): each for each in _listed(card.get("configs")) if isinstance(each, dict)}
+    configs = {
+        str(each.get("config_name", "default")): each for each in _listed(card.get("configs")) if isinstance(each, dict)
+    }
     if not configs:
         return {}
     default = next((name for name, config in configs.items() if config.get("default")), "default")

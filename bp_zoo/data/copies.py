@@ -31,7 +31,7 @@ def is_related(images: ImageSet, trained: ImageSet, *, near: bool) -> NDArray[np
     groups = set(trained.groups) - {""}
     related = np.array([group in groups for group in images.groups], bool)
     if near:
-        related[near_copies(images, trained)[:, 0]] = True
+        related[near_copies(images.fingerprints, trained.fingerprints)[:, 0]] = True
     return related
 
 
@@ -55,13 +55,12 @@ def conflicting_copies(*sets: ImageSet) -> list[str]:
     return conflicts
 
 
-def near_copies(images: ImageSet, others: ImageSet) -> Pairs:
-    """Pairs that differ only as resizing or re-encoding makes them differ.
+def near_copies(ours: NDArray[Any], theirs: NDArray[Any]) -> Pairs:
+    """The pairs of fingerprints whose images differ only as resizing or re-encoding makes them differ.
 
     Comparing all pairs would take quadratic time. Close hashes share a long run of bits, so for each of 16 rotations
     of the bits, an image is compared only with its neighbours in sorted order.
     """
-    ours, theirs = images.fingerprints, others.fingerprints
     found = [np.empty((0, 2), np.intp)]
     if not len(ours) or not len(theirs):
         return found[0]

@@ -20,7 +20,7 @@ from bp_zoo.data.images import DeepImage, load, to_rgb
 from bp_zoo.machine import batched, cores, threaded
 
 Hashes = NDArray[np.uint64]
-FINGERPRINT = np.dtype(
+FINGERPRINT = np.dtype(  # runs store these records, so a change needs a migration
     [
         ("width", "u4"),
         ("height", "u4"),

@@ -15,7 +15,9 @@ def clusters_of(images: ImageSet, *, near: bool) -> list[list[int]]:
     """The indices of images that must stay together: a group, with the copies of its images."""
     from scipy.cluster.hierarchy import DisjointSet  # slow to import, and `predict` has no use for it
 
-    links = exact_copies(images).tolist() + (near_copies(images, images).tolist() if near else [])
+    links = exact_copies(images).tolist() + (
+        near_copies(images.fingerprints, images.fingerprints).tolist() if near else []
+    )
     first_of_group: dict[str, int] = {}
     links += [[i, first_of_group.setdefault(group, i)] for i, group in enumerate(images.groups) if group]
     linked = DisjointSet(index for link in links for index in link)

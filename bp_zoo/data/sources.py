@@ -88,8 +88,9 @@ def _card(file: Path | None) -> dict[str, Any]:
 def _read(tree: Tree, options: DataOptions, card: Path | None) -> Reading:
     """A tree holds either shards or image files."""
     patterns = card_config(tree.name, _card(card), options.config)
-    if patterns:
-        _narrow(tree, [pattern for each in patterns.values() for pattern in each])
+    wanted = [pattern for each in patterns.values() for pattern in each]
+    if matching([*tree.images, *tree.shards], wanted):
+        _narrow(tree, wanted)
     has_many_images = len(tree.images) > CARD_PICTURES
     parquet = [shard for shard in tree.shards if suffix(shard) == ".parquet"]
     if parquet and tree.images and (tree.root or has_many_images) and is_label_table(tree.path(parquet[0])):
@@ -145,7 +146,7 @@ def _table(path: Path, options: DataOptions) -> Reading:
         images = open_source(data, original).read("all")
         blobs = dict(zip(images.files, images.blobs, strict=True))
         tree = Tree(str(data), lambda files: [blobs[file] for file in files], sorted(blobs))
-    return read_tree(tree, options.over(DataOptions(label="label", group="group")), (path, path.name))
+    return read_tree(tree, options.over(DataOptions(label="label")), (path, path.name))
 
 
 def _images_root(table: Path) -> Path:

@@ -4,6 +4,7 @@ import numpy as np
 
 from bp_zoo.data.copies import conflicting_copies, near_copies
 from bp_zoo.data.depth import Scales
+from bp_zoo.data.image_set import ImageSet
 from bp_zoo.data.images import SUFFIXES
 from bp_zoo.data.partition import Partition
 from bp_zoo.data.source import Source
@@ -20,25 +21,30 @@ def leak_in_words(parts: Partition) -> str:
         return "No scored image is a copy of a training image."
     if parts.kept_whole:
         return f"The score includes {parts.leak}: {parts.kept_whole}."
-    text = f"Left out of the score: {parts.leak}"
     copies = parts.given_test.where(parts.leak.copies).fingerprints
     exact = np.isin(copies["original"], parts.train.fingerprints["original"]).sum()
-    if 0 < exact < len(copies):
-        text += f" ({exact:,} exact copies, {len(copies) - exact:,} with the same pixels in another file)"
-    scored = {label.casefold() for label in parts.test.label_names()}
-    if emptied := sorted({label for label in parts.given_test.label_names() if label.casefold() not in scored}):
-        text += f". That leaves no image of {some(emptied)} to score"
-    return f"{text}."
+    kinds = f" ({exact:,} exact copies, {len(copies) - exact:,} with the same pixels in another file)"
+    return f"Left out of the score: {parts.leak}{kinds if 0 < exact < len(copies) else ''}."
 
 
-def near_copies_in_words(parts: Partition, examples: int) -> str:
-    pairs = near_copies(parts.test, parts.train)
+def unscored_in_words(parts: Partition) -> str:
+    unscored = [parts.train.classes[label] for label in np.setdiff1d(parts.train.labels, parts.test.labels)]
+    return f"No image of {some(unscored)} is scored." if unscored else ""
+
+
+def near_copies_in_words(images: ImageSet, train: ImageSet, what: str, examples: int) -> str:
+    pairs = near_copies(images.fingerprints, train.fingerprints)
     pairs = pairs[np.unique(pairs[:, 0], return_index=True)[1]]
-    if not len(pairs):
-        return ""
-    shown = some((f"{parts.test.files[ours]} ~ {parts.train.files[theirs]}" for ours, theirs in pairs), examples)
-    advice = "" if parts.kept_whole else "; --group near-copies leaves them out"
-    return f"{len(pairs):,} scored images are near-copies of training images ({shown}){advice}."
+    shown = some((f"{images.files[ours]} ~ {train.files[theirs]}" for ours, theirs in pairs), examples)
+    return f"{len(pairs):,} {what} images are near-copies of training images ({shown})." if len(pairs) else ""
+
+
+def score_in_words(parts: Partition, examples: int) -> list[str]:
+    """What bears on the score: copies, missing classes and near-copies."""
+    near = near_copies_in_words(parts.test, parts.train, "scored", examples)
+    if near and not parts.kept_whole:
+        near += " --group near-copies leaves them out."
+    return list(filter(None, [leak_in_words(parts), unscored_in_words(parts), near]))
 
 
 def conflicts_in_words(conflicts: list[str], examples: int) -> str:
@@ -60,8 +66,7 @@ def brief(source: Source, parts: Partition) -> list[str]:
     first += f"{len(train):,} images to train on, {len(test):,} to score ({source.test_split})"
     details = [f"{groups:,} groups" if groups else "", scales_in_words(train.decoding.scales)]
     second = [
-        leak_in_words(parts),
-        near_copies_in_words(parts, 1),
+        *score_in_words(parts, 1),
         conflicts_in_words(conflicting_copies(train, test), 1),
         unread_in_words(source),
         "`bp-zoo inspect` has the details.",

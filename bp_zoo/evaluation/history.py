@@ -6,13 +6,14 @@ from pathlib import Path
 from typing import Any, NotRequired, Self, TypedDict
 
 import numpy as np
+from numpy.typing import NDArray
 from safetensors import SafetensorError
 from safetensors.numpy import load_file, save
 
 from bp_zoo.data.cache import cache_file
-from bp_zoo.data.copies import identities
+from bp_zoo.data.copies import identities, near_copies
 from bp_zoo.data.depth import Scale, Scales
-from bp_zoo.data.fingerprints import Hashes, checked, digest
+from bp_zoo.data.fingerprints import FINGERPRINT, Hashes, checked, digest
 from bp_zoo.data.image_set import ImageSet
 from bp_zoo.data.known import OFFICIAL_NAMES
 from bp_zoo.data.options import DataOptions
@@ -27,6 +28,9 @@ from bp_zoo.models.names import folder_of, full_name, stored_config
 
 HASHES = "trained_on.safetensors"  # beside the weights
 CONFIG_KEY = "training_data"
+MAX_LOOKALIKES = (
+    0.1  # if more of a run's scored images look like training images, distinct ones look alike in this data
+)
 
 
 class TrainingData(TypedDict):
@@ -45,26 +49,45 @@ def last_name(data: str | Path) -> str:
 
 @dataclass(frozen=True)
 class History:
-    """Hashes identify images whatever their names and labels. `is_lost` says that there should be some."""
+    """Hashes identify images whatever their names and labels. `is_lost` says that there should be some.
+
+    `sketches` are the training images' fingerprints, by which they are known after resizing or re-encoding.
+    """
 
     trained: Hashes = field(default_factory=NO_HASHES.copy)
     scored: Hashes = field(default_factory=NO_HASHES.copy)
+    sketches: NDArray[Any] = field(default_factory=lambda: np.empty(0, FINGERPRINT))
     scales: Scales = field(default_factory=dict)
     format1_depth: bool = False  # trained on deep images that were scaled one by one
     is_lost: bool = False
 
     @classmethod
-    def of(cls, train: ImageSet, test: ImageSet, trained_before: Hashes = NO_HASHES) -> Self:
-        """From a run's checked images."""
+    def of(cls, source: Source, train: ImageSet, test: ImageSet) -> Self:
+        """From a run's checked images. Official sets are too large for sketches, and are scored whole anyway."""
         if format1 := train.decoding.format1:
             train, test = checked([replace(s, decoding=replace(s.decoding, format1=False)) for s in (train, test)])
-        scales = train.decoding.scales
-        return cls(np.union1d(identities(train), trained_before), identities(test), scales, format1 and bool(scales))
+        lookalikes = len(np.unique(near_copies(test.fingerprints, train.fingerprints)[:, 0]))
+        tells_apart = lookalikes <= MAX_LOOKALIKES * len(test) and source.name not in OFFICIAL_NAMES
+        sketches, scales = train.fingerprints[: len(train) if tells_apart else 0], train.decoding.scales
+        return cls(identities(train), identities(test), sketches, scales, format1 and bool(scales))
+
+    def after(self, earlier: "History") -> Self:
+        """With the training images of the weights that the run started from."""
+        sketches = np.concatenate([self.sketches, earlier.sketches])
+        return replace(self, trained=np.union1d(self.trained, earlier.trained), sketches=sketches)
 
     def save(self, folder: Path, source: Source) -> TrainingData:
         """Write the hashes, and return what belongs in config.json."""
         with replacing(folder / HASHES) as scratch:
-            scratch.write_bytes(save({"trained": self.trained, "scored": self.scored}))
+            scratch.write_bytes(
+                save(
+                    {
+                        "trained": self.trained,
+                        "scored": self.scored,
+                        "sketches": np.frombuffer(self.sketches.tobytes(), np.uint8),
+                    }
+                )
+            )
         options = {} if source.options.format1 else source.options.changed()
         scales = {kind: list(scale) for kind, scale in self.scales.items()}
         stored = TrainingData(name=last_name(source.name), options=options, digest=digest(self.trained), scales=scales)
@@ -95,7 +118,8 @@ def _stored(stored: TrainingData, folder: Path | None, source: Source | None) ->
         with suppress(FileNotFoundError, SafetensorError):
             hashes = load_file(file)
             if digest(hashes["trained"]) == stored["digest"]:
-                return replace(history, trained=hashes["trained"], scored=hashes["scored"])
+                sketches = np.frombuffer(hashes["sketches"].tobytes(), FINGERPRINT)
+                return replace(history, trained=hashes["trained"], scored=hashes["scored"], sketches=sketches)
     if not source or source.name in OFFICIAL_NAMES or stored["name"] in OFFICIAL_NAMES:
         return history
     if source.can_train:
@@ -151,4 +175,4 @@ def _found_again(data: str, config: dict[str, Any], run: dict[str, Any]) -> Hist
     if digest(images.hashes) != wanted:
         return None
     held = hold_out(source, images) if config["held_out_of"] else np.zeros(len(images), bool)
-    return History.of(images.where(~held), images.where(held))
+    return History.of(source, images.where(~held), images.where(held))

@@ -9,11 +9,11 @@ from pathlib import Path
 import numpy as np
 
 from bp_zoo.console import note
-from bp_zoo.data.copies import identities, is_among
-from bp_zoo.data.fingerprints import checked, measure_scales
+from bp_zoo.data.copies import identities, is_among, near_copies
+from bp_zoo.data.fingerprints import Hashes, checked, measure_scales
 from bp_zoo.data.image_set import ImageSet
 from bp_zoo.data.images import Decoding
-from bp_zoo.data.options import NEAR_COPIES, DataOptions
+from bp_zoo.data.options import NEAR_COPIES, NO_GROUPS, DataOptions
 from bp_zoo.data.partition import Leak, hold_out
 from bp_zoo.data.source import Source
 from bp_zoo.data.sources import open_source
@@ -77,6 +77,8 @@ def select(source: Source, histories: Sequence[History], *, check: bool = False)
     if split == HOLD_OUT and source.options.split:
         held = is_among(pool, scored_before)
         pool = source.named(pool.where(held if held.any() else hold_out(source, pool)), split)
+    if source.options.group != NO_GROUPS:
+        trained = np.union1d(trained, _altered_copies(pool.where(~is_among(pool, scored_before)), histories))
     leak = Leak.of(source, pool, [each.where(is_among(each, trained)) for each in context], trained)
     if not leak.mask.any():
         return Selection(pool, context)
@@ -91,6 +93,12 @@ def select(source: Source, histories: Sequence[History], *, check: bool = False)
         images = source.named(images, source.train_split if split == HOLD_OUT else split, f", without {leak}")
     note(f"left out of the score: {leak}")
     return Selection(images, context, int(leak.mask.sum()))
+
+
+def _altered_copies(images: ImageSet, histories: Sequence[History]) -> Hashes:
+    """The identities of those images that are training images, resized or re-encoded."""
+    pairs = near_copies(images.fingerprints, np.concatenate([history.sketches for history in histories]))
+    return identities(images.take(pairs[:, 0]))
 
 
 def _checked(source: Source) -> list[ImageSet]:

@@ -6,12 +6,12 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
-from bp_zoo.data.copies import conflicting_copies
+from bp_zoo.data.copies import conflicting_copies, identities, is_among
 from bp_zoo.data.image_set import ImageSet
 from bp_zoo.data.labels import in_natural_order
 from bp_zoo.data.partition import Partition
 from bp_zoo.data.source import Source
-from bp_zoo.data.summary import conflicts_in_words, leak_in_words, near_copies_in_words, scales_in_words
+from bp_zoo.data.summary import conflicts_in_words, near_copies_in_words, scales_in_words, score_in_words
 from bp_zoo.errors import some
 from bp_zoo.text import printable
 
@@ -31,7 +31,7 @@ def report(source: Source, splits: Splits, parts: Partition | None, obstacle: st
         *_images(sets),
         *_copies(sets),
         "",
-        *(_use(source, parts) if parts else [f"It cannot be trained on: {obstacle}."]),
+        *(_use(source, splits, parts) if parts else [f"It cannot be trained on: {obstacle}."]),
         *_left_out(source),
     ]
     return "\n".join(map(printable, lines))
@@ -74,12 +74,16 @@ def _copies(sets: list[ImageSet]) -> Iterator[str]:
         yield conflicts_in_words(conflicts, 20)
 
 
-def _use(source: Source, parts: Partition) -> Iterator[str]:
+def _use(source: Source, splits: Splits, parts: Partition) -> Iterator[str]:
     scored = "held out, as val" if parts.is_held_out else source.test_split
     yield f"A run trains on {len(parts.train):,} images and is scored on {len(parts.test):,} ({scored})."
-    yield leak_in_words(parts)
-    if near := near_copies_in_words(parts, 5):
-        yield near
+    yield from score_in_words(parts, 5)
+    for split, images in splits:
+        if split != "train" and images.files[0] != parts.given_test.files[0]:
+            if copies := is_among(images, identities(parts.train)).sum():
+                yield f"{copies:,} {split} images are copies of training images."
+            if near := near_copies_in_words(images, parts.train, split, 5):
+                yield near
 
 
 def _left_out(source: Source) -> Iterator[str]:

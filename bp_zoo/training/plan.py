@@ -11,13 +11,14 @@ import torch
 from timm.models.resnet import BasicBlock, Bottleneck
 
 from bp_zoo.attention import PLAIN, find_block
-from bp_zoo.data.fingerprints import Hashes, digest
+from bp_zoo.data.fingerprints import digest
 from bp_zoo.data.image_set import ImageSet
 from bp_zoo.data.labels import imagenet_classes
-from bp_zoo.data.partition import NO_HASHES, Partition, partition
+from bp_zoo.data.partition import Partition, partition
 from bp_zoo.data.preprocess import Framing, Preprocessing, are_small
 from bp_zoo.data.source import Source
 from bp_zoo.errors import ZooError
+from bp_zoo.evaluation.history import History
 from bp_zoo.files import sha256
 from bp_zoo.models.cifar import CIFAR_BACKBONES
 from bp_zoo.models.names import check_name, class_names, load_model, options_of, parts_of_model, weights_file
@@ -82,16 +83,17 @@ class Images:
 
     source: Source
     parts: Partition
-    trained_before: Hashes  # what the starting weights were trained on
+    past: History  # of the weights that the run starts from
     train: ImageSet
     test: ImageSet
     _statistics: dict[Framing, Preprocessing] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, source: Source, trained_before: Hashes = NO_HASHES) -> "Images":
-        parts = partition(source, trained_before)
+    def of(cls, source: Source, past: History | None = None) -> "Images":
+        past = past or History()
+        parts = partition(source, past.trained)
         train, test = (images.take(np.argsort(images.hashes, kind="stable")) for images in (parts.train, parts.test))
-        return cls(source, parts, trained_before, train, test)
+        return cls(source, parts, past, train, test)
 
     @cached_property
     def facts(self) -> dict[str, Any]:

@@ -13,7 +13,6 @@ from accelerate.utils import broadcast_object_list
 
 from bp_zoo.console import note
 from bp_zoo.data.options import DataKeywords, DataOptions
-from bp_zoo.data.partition import NO_HASHES
 from bp_zoo.data.sources import open_source
 from bp_zoo.data.summary import brief
 from bp_zoo.errors import ZooError
@@ -63,7 +62,7 @@ def train(
     with accelerator.local_main_process_first():  # one download and one check of the images for each machine
         source = open_source(data, reading)
         has_past = request.asks_for_weights and not reading.format1
-        plan = Plan.of(request, Images.of(source, history_of(model, source).trained if has_past else NO_HASHES))
+        plan = Plan.of(request, Images.of(source, history_of(model, source) if has_past else None))
     return execute(plan, folder, accelerator, precision, accumulate)
 
 
@@ -135,7 +134,9 @@ def _finish(plan: Plan, folder: RunFolder, accelerator: Accelerator, setup: dict
     if accelerator.is_main_process:
         folder.write_metrics(state.metrics)
         images = plan.images
-        stored = History.of(images.train, images.test, images.trained_before).save(folder.model, images.source)
+        stored = (
+            History.of(images.source, images.train, images.test).after(images.past).save(folder.model, images.source)
+        )
         save_model(loop.learner.reported, folder.model, training_data=stored)
     accelerator.wait_for_everyone()
     exported = load_model(folder.model).to(accelerator.device, memory_format=torch.channels_last)

@@ -211,6 +211,25 @@ def test_resized_and_re_encoded_copies_are_reported_and_can_be_left_out(tmp_path
     text = bp_zoo.inspect(tmp_path).text
     assert "2 scored images are near-copies" in text and "val/x/small.png ~ train/x/0.png" in text
     assert "scored on 22 " in text and "scored on 20 " in bp_zoo.inspect(tmp_path, group="near-copies").text
+    write(tmp_path / "test" / "x" / "large.png", encoded(scene(2).resize((150, 100))))
+    assert "1 test images are near-copies" in bp_zoo.inspect(tmp_path).text
+
+
+def test_training_images_are_known_again_after_the_whole_folder_is_resized(tmp_path, recipe):
+    for number in range(40):
+        write(tmp_path / "large" / "xy"[number % 2] / f"{number}.png", encoded(scene(number)))
+        write(tmp_path / "small" / "xy"[number % 2] / f"{number}.jpg", encoded(scene(number).resize((60, 40)), "JPEG"))
+    record = bp_zoo.train("cifar_resnet20", tmp_path / "large", tmp_path / "run", recipe=recipe)
+    assert bp_zoo.evaluate(tmp_path / "run", tmp_path / "small")[0]["images"] == record["images"] == 8
+
+
+def test_new_images_are_scored_where_all_images_look_alike(tmp_path, recipe):
+    for number in range(40):
+        image = scene(number % 2)
+        image.putpixel((number, 0), (0, 0, 0))
+        write(tmp_path / ("old", "new")[number >= 30] / "xy"[number % 2] / f"{number}.png", encoded(image))
+    bp_zoo.train("cifar_resnet20", tmp_path / "old", tmp_path / "run", recipe=recipe)
+    assert bp_zoo.evaluate(tmp_path / "run", tmp_path / "new")[0]["images"] == 10
 
 
 def model_of(folder, classes):
