@@ -7,7 +7,7 @@ from pathlib import Path
 from benchmarks import checks, commands, reading, steps, wide
 from benchmarks.harness import Bench
 
-from bp_zoo.machine import best_device, cores, hardware, versions
+from bp_zoo.utils.machine import best_device, cores, hardware, versions
 
 PARTS = {
     part.__name__: part

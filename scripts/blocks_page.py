@@ -6,11 +6,12 @@ from pathlib import Path
 import timm
 import torch
 
-from bp_zoo.attention import BLOCKS, PLAIN
+from bp_zoo.attention import BLOCKS
 from bp_zoo.evaluation.cost import cost
-from bp_zoo.files import write_text
 from bp_zoo.leaderboard.project import filled
-from bp_zoo.text import markdown_table
+from bp_zoo.schema.model import PLAIN
+from bp_zoo.utils.files import write_text
+from bp_zoo.utils.text import markdown_table
 
 PAGE = Path(__file__).parents[1] / "docs" / "blocks.md"
 
@@ -26,13 +27,13 @@ def _catalogue() -> str:
     rows = [[PLAIN, "", "", *map(_cost, backbones), "", "", ""]]
     for name, block in BLOCKS.items():
         if block.paper:  # a user's own has none
-            place = block.placement.description + " (adapted)" * block.adapted
+            where = f"{block.placement.description} (adapted)" if block.adapted else block.placement.description
             costs = [_cost(f"{backbone}_{name}") for backbone in backbones]
             rows.append(
                 [
                     name,
                     block.summary,
-                    place,
+                    where,
                     *costs,
                     "yes" if block.graftable else "no",
                     ", ".join(block.options),

@@ -3,8 +3,9 @@
 import argparse
 from pathlib import Path
 
-from bp_zoo.attention import PAPER_BLOCKS, PLAIN
+from bp_zoo.attention import PAPER_BLOCKS
 from bp_zoo.hub.weights import ship
+from bp_zoo.schema.model import PLAIN
 from bp_zoo.training.run_folder import finished_runs
 
 parser = argparse.ArgumentParser(description=__doc__)

@@ -1,7 +1,10 @@
 """The committed files agree with the records, and the docs' Python runs."""
 
+import ast
 import re
 import shutil
+from importlib import import_module
+from pathlib import Path
 
 import pytest
 import timm
@@ -10,15 +13,15 @@ from huggingface_hub import ModelCard
 from safetensors.torch import save
 
 import bp_zoo
-from bp_zoo.attention import PAPER_BLOCKS, PLAIN
-from bp_zoo.comparison.verdict import paired
-from bp_zoo.files import sha256
-from bp_zoo.leaderboard.boards import make_boards
+from bp_zoo.analysis.boards import make_boards
+from bp_zoo.analysis.records import Records
+from bp_zoo.analysis.verdict import paired
+from bp_zoo.attention import PAPER_BLOCKS
 from bp_zoo.leaderboard.project import project_files
-from bp_zoo.leaderboard.records import Records
-from bp_zoo.models.index import SHIPPED, read_index
-from bp_zoo.models.resnet import architecture
-from tests.support import ROOT, picture, python, snippets
+from bp_zoo.schema.index import SHIPPED, read_index
+from bp_zoo.schema.model import PLAIN, architecture
+from bp_zoo.utils.files import sha256
+from tests.support import ROOT, picture, python, snippets, write
 
 CARDS = sorted((ROOT / "model_cards").iterdir())
 SHIPPED_NAMES = sorted(file.stem for file in SHIPPED.glob("*.safetensors"))
@@ -89,7 +92,12 @@ def test_snippets_run(hub, tmp_path, monkeypatch, capsys, page):
 
 
 def test_links_between_pages_lead_somewhere():
-    for page in (ROOT / "README.md", ROOT / "leaderboard" / "README.md", *ROOT.glob("docs/*.md")):
+    for page in (
+        ROOT / "README.md",
+        ROOT / "CONTRIBUTING.md",
+        ROOT / "leaderboard" / "README.md",
+        *ROOT.glob("docs/*.md"),
+    ):
         for target in re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text(encoding="utf-8")):
             assert (page.parent / target).exists(), f"{page.name} links to {target}"
 
@@ -100,15 +108,36 @@ def recorded_board(key):
     return board
 
 
-def test_the_readme_gives_the_recorded_lead_of_bp_on_resnet18():
+def test_the_readme_gives_the_recorded_difference_of_bp_on_resnet18():
     [row] = [row for row in recorded_board("cifar100--resnet18--cifar-30--").rows if row["block"] == "bp"]
     figure = f"{row['difference']:+.2f} ± {row['seed_margin']:.2f} points"
     assert figure in (ROOT / "README.md").read_text(encoding="utf-8")
 
 
-def test_the_findings_give_the_recorded_lead_of_binary_over_average_pooling():
+def test_the_findings_give_the_recorded_difference_of_binary_over_average_pooling():
     board = recorded_board("cifar100--cifar_resnet20--cifar-30--")
-    runs = {standing.block: standing.runs for standing in board.standings}
-    leads = [runs["bp"][seed]["top1"] - run["top1"] for seed, run in runs["bp:pooling=avg"].items()]
-    lead = paired(leads, board.rows[0]["images"], comparisons=1)
-    assert f"{lead.mean:.2f} ± {lead.margin:.2f} points" in (ROOT / "docs" / "findings.md").read_text(encoding="utf-8")
+    runs = {variant.block: variant.runs for variant in board.variants}
+    differences = [runs["bp"][seed]["top1"] - run["top1"] for seed, run in runs["bp:pooling=avg"].items()]
+    difference = paired(differences, board.rows[0]["images"], comparisons=1)
+    assert f"{difference.mean:.2f} ± {difference.margin:.2f} points" in (ROOT / "docs" / "findings.md").read_text(
+        encoding="utf-8"
+    )
+
+
+def test_one_new_file_adds_a_block(tmp_path, photos, recipe):
+    shutil.copytree(ROOT / "bp_zoo", tmp_path / "bp_zoo", ignore=shutil.ignore_patterns("weights"))
+    block = snippets((ROOT / "CONTRIBUTING.md").read_text(encoding="utf-8"))
+    write(tmp_path / "bp_zoo" / "attention" / "blocks" / "mean.py", block)
+    code = "import sys, bp_zoo; print(len(bp_zoo.list_models('*_mean')))"
+    code += "; result = bp_zoo.compare(sys.argv[1], 'out', blocks=['mean:bias=true'], seeds=1, recipe=sys.argv[2])"
+    code += "; print(*result.table.block)"
+    assert sorted(python("-c", code, photos, recipe, cwd=tmp_path).split()) == ["8", "mean:bias=true", "plain"]
+
+
+def test_every_public_name_is_declared_for_type_checkers_and_loads():
+    imports = [
+        node for node in ast.walk(ast.parse(Path(bp_zoo.__file__).read_text())) if isinstance(node, ast.ImportFrom)
+    ]
+    declared = {alias.name: node.module for node in imports for alias in node.names}
+    for name in bp_zoo.__all__:
+        assert getattr(bp_zoo, name) is getattr(import_module(declared[name]), name) and name in dir(bp_zoo)

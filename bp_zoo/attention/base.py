@@ -4,14 +4,14 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any, Self
 
-from torch import nn
+from torch import Tensor, nn
 
-from bp_zoo.errors import ZooError
+from bp_zoo.utils.errors import ZooError
 
 
 @dataclass(frozen=True)
 class Site:
-    """Where a block sits. `side` is that of its input at the backbone's native size."""
+    """The shape of a block's input. `side` is the map's height and width at the backbone's native image size."""
 
     channels: int
     side: int
@@ -37,12 +37,19 @@ class Attention(nn.Module):
             f"{type(self).__name__} has no neutral start, so it cannot join trained weights; train it from scratch"
         )
 
+    def auxiliary_loss(self, target: Tensor) -> Tensor | None:
+        """Return a loss of the block's own for its last forward pass, summed over the images; or None if it has none.
+
+        `target` holds class indices (batch,) or, under mixup, probabilities (batch, classes).
+        """
+        return None
+
     def undecayed(self) -> list[nn.Parameter]:
-        """The parameters that the block's authors exempt from weight decay."""
+        """Return the parameters that the block's authors exempt from weight decay."""
         return []
 
     def offset_fed(self) -> list[nn.Parameter]:
-        """The matrices whose inputs share a large constant offset, which makes Adam's steps overshoot."""
+        """Return the matrices whose inputs share a large constant offset, which makes Adam's steps overshoot."""
         return []
 
 
@@ -74,14 +81,14 @@ class Head(Attention):
 
 
 def one_of[T](option: str, value: T, choices: Collection[T]) -> T:
-    """The value, if it is among the choices."""
+    """Return the value if it is among the choices, or else refuse it."""
     if value not in list(choices):
         raise ZooError(f"{option} must be one of {', '.join(map(str, choices))}, not {value!r}")
     return value
 
 
 def positive(option: str, value: int) -> int:
-    """The value, if it is a whole number above zero."""
+    """Return the value if it is a whole number above zero, or else refuse it."""
     if type(value) is not int or value < 1:
         raise ZooError(f"{option} must be a positive whole number, not {value!r}")
     return value

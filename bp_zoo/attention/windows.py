@@ -52,7 +52,7 @@ def scattered(weights: Tensor, x: Tensor) -> Tensor:
 
 
 def output_and_weights(features: Tensor, offsets: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """The output, and softmax's numerators and denominator."""
+    """Return the output map, and softmax's numerators (7, 7, row, column, lane) and denominators."""
     query, key, value = features.unbind(0)
     logits = add_dots(torch.tensordot(offsets, query, 1), query, windows(padded(key)))
     weights = logits.sub_(logits.detach().amax((0, 1))).mul_(LOG2_E).exp2_()
@@ -63,7 +63,7 @@ def output_and_weights(features: Tensor, offsets: Tensor) -> tuple[Tensor, Tenso
 def gradients(
     upstream: Tensor, offsets: Tensor, features: Tensor, y: Tensor, weights: Tensor, totals: Tensor
 ) -> tuple[Tensor, Tensor]:
-    """Those of the features and of the offsets."""
+    """Return the gradients of the features (3, width, row, column, lane) and of the offsets (7, 7, width)."""
     query, key, value = features
     slope = upstream / totals
     start = (slope * y).sum(0).neg().expand_as(weights).contiguous()
@@ -73,7 +73,7 @@ def gradients(
     return of_features, of_logits.flatten(2) @ query.flatten(1).T
 
 
-class InPieces(torch.autograd.Function):
+class InChunks(torch.autograd.Function):
     """On a CPU, as many lanes at a time as its cache holds; in fp32 at least.
 
     Autograd would build a whole padded map for the gradient of each of the 49 shifted views.
@@ -85,12 +85,12 @@ class InPieces(torch.autograd.Function):
         ctx.lanes = VECTOR * max(1, CACHED_WEIGHTS // (VECTOR * 49 * rows * columns)) if features.is_cpu else lanes
         outputs, kept, offsets = [], [], widened(offsets)
         with torch.autocast(features.device.type, enabled=False):
-            for piece in features.split(ctx.lanes, -1):
-                piece = widened(piece).contiguous()
-                found = output_and_weights(piece, offsets)
+            for chunk in features.split(ctx.lanes, -1):
+                chunk = widened(chunk).contiguous()
+                found = output_and_weights(chunk, offsets)
                 outputs.append(found[0].to(features.dtype))
                 if learning:
-                    kept += [piece, *found]
+                    kept += [chunk, *found]
         ctx.save_for_backward(offsets, *kept)
         return torch.cat(outputs, -1)
 
@@ -98,18 +98,18 @@ class InPieces(torch.autograd.Function):
     @torch.autograd.function.once_differentiable
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, Tensor, None]:
         offsets, *kept = ctx.saved_tensors
-        of_pieces, of_offsets = [], torch.zeros_like(offsets)
+        of_chunks, of_offsets = [], torch.zeros_like(offsets)
         with torch.autocast(upstream.device.type, enabled=False):
-            for number, piece in enumerate(upstream.split(ctx.lanes, -1)):
-                of_piece, share = gradients(widened(piece).contiguous(), offsets, *kept[4 * number : 4 * number + 4])
-                of_pieces.append(of_piece.to(upstream.dtype))
+            for number, chunk in enumerate(upstream.split(ctx.lanes, -1)):
+                of_chunk, share = gradients(widened(chunk).contiguous(), offsets, *kept[4 * number : 4 * number + 4])
+                of_chunks.append(of_chunk.to(upstream.dtype))
                 of_offsets += share
-        return torch.cat(of_pieces, -1), of_offsets, None
+        return torch.cat(of_chunks, -1), of_offsets, None
 
 
 def attend(features: Tensor, offsets: Tensor) -> Tensor:
     """softmax(q·(k + r)) v, from the stacked maps q, k and v, and r as (7, 7, width)."""
-    # Pieces would fix an exported batch's size, and the meta device has no autocast to turn off.
+    # Chunks would fix an exported batch's size, and the meta device has no autocast to turn off.
     if torch.compiler.is_compiling() or features.is_meta:
         return output_and_weights(features, offsets)[0]
-    return InPieces.apply(features, offsets, torch.is_grad_enabled())
+    return InChunks.apply(features, offsets, torch.is_grad_enabled())

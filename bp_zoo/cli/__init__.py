@@ -9,8 +9,9 @@ from huggingface_hub.utils import disable_progress_bars
 
 from bp_zoo.cli import compare, evaluate, explain, export, inspect, leaderboard, listing, predict, publish, train
 from bp_zoo.cli.common import ManyValues
-from bp_zoo.console import console, note
-from bp_zoo.errors import Stopped, ZooError, first_line
+from bp_zoo.utils.console import console, note
+from bp_zoo.utils.errors import Stopped, ZooError, first_line
+from bp_zoo.utils.private import HUB_RETRY_LOGGER
 
 app = typer.Typer(
     help="Attention blocks for image classifiers: try them, train them, and see which is best.",
@@ -33,7 +34,7 @@ app.command("export")(export.run)
 
 def _quieten_the_hub_client() -> None:
     """Its retries end in an error of ours, and its bars belong on terminals. A wait for a rate limit is still shown."""
-    logging.getLogger("huggingface_hub.utils._http").addFilter(lambda log: log.getMessage().startswith("Rate limited"))
+    logging.getLogger(HUB_RETRY_LOGGER).addFilter(lambda log: log.getMessage().startswith("Rate limited"))
     if not console.is_terminal:
         disable_progress_bars()
 

@@ -10,7 +10,7 @@ from rich.console import Console
 from rich.table import Table
 from typer.core import TyperCommand
 
-from bp_zoo.text import printable
+from bp_zoo.utils.text import printable
 
 MODEL_HELP = "A timm name, hf-hub:ID, local-dir:FOLDER or a run folder."
 DATA_HELP = "cifar10, cifar100, imagenet, digits, a Hub data set id or a path."
@@ -23,7 +23,7 @@ RecipeName = Annotated[
 ]
 Epochs = Annotated[int | None, typer.Option(help="Stretch or shrink the recipe's schedule to this many epochs.")]
 Precision = Annotated[str, typer.Option(help="fp32, bf16, fp16, or auto for the fastest that the device has.")]
-Accumulate = Annotated[int, typer.Option(help="Cut each batch into this many pieces, to save memory.")]
+Accumulate = Annotated[int | None, typer.Option(help="Split each batch into this many micro-batches, to save memory.")]
 
 
 class ManyValues(TyperCommand):

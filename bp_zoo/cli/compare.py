@@ -6,8 +6,8 @@ import typer
 import bp_zoo
 from bp_zoo.cli.common import DATA_HELP, Accumulate, Epochs, Precision, RecipeName, print_table, split_commas
 from bp_zoo.cli.data_options import with_data_options
-from bp_zoo.errors import ZooError, some
-from bp_zoo.text import printable
+from bp_zoo.utils.errors import ZooError, some
+from bp_zoo.utils.text import printable
 
 Names = list[str] | None
 
@@ -36,11 +36,11 @@ def run(
     file: Annotated[str | None, typer.Option(help="A comparison file, screening, or paper-table1 to 5.")] = None,
     jobs: Annotated[int | None, typer.Option(help="Runs at once. By default one for each core or GPU.")] = None,
     precision: Precision = "auto",
-    accumulate: Accumulate = 1,
+    accumulate: Accumulate = None,
     **data_options: Any,
 ) -> None:
     """Train the plain network and each block alike, and say which is best."""
-    from bp_zoo.leaderboard.tables import BRIEF, cells
+    from bp_zoo.reporting.tables import BRIEF, cells
 
     result = bp_zoo.compare(
         data,

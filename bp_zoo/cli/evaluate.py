@@ -20,14 +20,8 @@ def run(
     scores = bp_zoo.evaluate(models, data, precision=precision, **data_options)
     if as_json:
         return print_json([{key: value for key, value in score.items() if key != "hits"} for score in scores])
-    rows = (
-        [
-            s["model"],
-            s["data"],
-            f"{s['top1']:.2f}",
-            f"{s['top5']:.2f}",
-            f"graft: {UNTRAINED}" * s["untrained_attention"],
-        ]
-        for s in scores
-    )
+    rows = []
+    for score in scores:
+        remark = f"graft: {UNTRAINED}" if score["untrained_attention"] else ""
+        rows.append([score["model"], score["data"], f"{score['top1']:.2f}", f"{score['top5']:.2f}", remark])
     print_table(["Model", "Data", "Top-1", "Top-5", ""], rows)

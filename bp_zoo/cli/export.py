@@ -6,7 +6,7 @@ import typer
 
 import bp_zoo
 from bp_zoo.cli.common import Model
-from bp_zoo.errors import ZooError
+from bp_zoo.utils.errors import ZooError
 
 
 def run(

@@ -6,7 +6,7 @@ import typer
 import bp_zoo
 from bp_zoo.cli.common import DATA_HELP
 from bp_zoo.cli.data_options import with_data_options
-from bp_zoo.console import note
+from bp_zoo.utils.console import note
 
 
 @with_data_options

@@ -6,7 +6,7 @@ import typer
 import bp_zoo
 from bp_zoo.cli.common import print_table
 from bp_zoo.cli.data_options import with_data_options
-from bp_zoo.text import printable
+from bp_zoo.utils.text import printable
 
 
 @with_data_options
@@ -21,7 +21,7 @@ def run(
     **data_options: Any,
 ) -> None:
     """Score the zoo's weights again, and write the leaderboard."""
-    from bp_zoo.leaderboard.tables import BRIEF, cells
+    from bp_zoo.reporting.tables import BRIEF, cells
 
     result = bp_zoo.update_leaderboard(
         out,
@@ -33,6 +33,8 @@ def run(
         check=check,
         **data_options,
     )
-    for board in [] if check else result.boards:
+    if check:
+        return
+    for board in result.boards:
         print(f"\n{printable(board.title)}")
         print_table(*cells(board.rows, (*BRIEF, "top5", "weights")))

@@ -5,8 +5,8 @@ import typer
 
 import bp_zoo
 from bp_zoo.cli.common import AsJson, Model, print_json, print_table
-from bp_zoo.console import note
 from bp_zoo.models.folder import UNTRAINED
+from bp_zoo.utils.console import note
 
 
 def run(
@@ -21,9 +21,9 @@ def run(
         print_json(results)
     else:
         rows = (
-            ["" if place else result["image"], f"{guess['probability']:.1%}", guess["description"]]
+            ["" if rank else result["image"], f"{prediction['probability']:.1%}", prediction["description"]]
             for result in results
-            for place, guess in enumerate(result["predictions"])
+            for rank, prediction in enumerate(result["predictions"])
         )
         print_table(["Image", "Probability", "Class"], rows)
     if results[0]["untrained_attention"]:

@@ -34,7 +34,5 @@ def run(
         dry_run=dry_run,
         out=out,
     )
-    last = "folder" if dry_run else "commit"
-    print_table(
-        ["Repository", "Status", last.title()], ([each["repo"], each["status"], each[last]] for each in results)
-    )
+    rows = ([each["repo"], each["status"], each["folder"] if dry_run else each["commit"]] for each in results)
+    print_table(["Repository", "Status", "Folder" if dry_run else "Commit"], rows)

@@ -8,7 +8,7 @@ import bp_zoo
 from bp_zoo.attention.options import parse_options
 from bp_zoo.cli.common import Accumulate, Data, Epochs, Model, Precision, RecipeName
 from bp_zoo.cli.data_options import with_data_options
-from bp_zoo.text import printable
+from bp_zoo.utils.text import printable
 
 
 @with_data_options
@@ -22,7 +22,7 @@ def run(
     pretrained: Annotated[bool | None, typer.Option(help="Start from the model's weights.", show_default=False)] = None,
     option: Annotated[list[str] | None, typer.Option(help="An option of the block, as in pooling=avg.")] = None,
     precision: Precision = "auto",
-    accumulate: Accumulate = 1,
+    accumulate: Accumulate = None,
     tracker: Annotated[
         list[str] | None, typer.Option(help="One of Accelerate's trackers, such as tensorboard.")
     ] = None,

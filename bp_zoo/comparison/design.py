@@ -6,19 +6,21 @@ from typing import Any
 
 from pydantic import Field
 
-from bp_zoo.attention import BLOCKS, PAPER_BLOCKS, PLAIN
-from bp_zoo.attention.options import block_label, parse_block
+from bp_zoo.attention import BLOCKS, PAPER_BLOCKS
+from bp_zoo.attention.options import parse_block
 from bp_zoo.data.image_set import ImageSet
-from bp_zoo.data.options import DataOptions
 from bp_zoo.data.preprocess import are_small
-from bp_zoo.errors import ZooError, some
 from bp_zoo.models.cifar import CIFAR_BACKBONES
 from bp_zoo.models.loading import GRAFT_PREFIX
-from bp_zoo.models.resnet import BACKBONES, architecture
+from bp_zoo.models.names import parse_model
+from bp_zoo.models.resnet import BACKBONES
 from bp_zoo.models.tags import GRAFT_SOURCES, GRAFTED_BACKBONES
-from bp_zoo.settings import read_settings, validated
+from bp_zoo.schema.data_options import DataOptions
+from bp_zoo.schema.model import PLAIN, architecture, block_label
+from bp_zoo.schema.settings import read_settings, validated
 from bp_zoo.training.plan import Request
 from bp_zoo.training.recipe import load_recipe
+from bp_zoo.utils.errors import ZooError, some
 
 FILES = Path(__file__).parent / "files"
 
@@ -31,7 +33,7 @@ class Job:
 
     @property
     def variant(self) -> str:
-        return block_label(architecture(*self.request.parts), self.request.options).replace(":", "-")
+        return block_label(self.request.model.architecture, self.request.options).replace(":", "-")
 
     @property
     def folder(self) -> Path:
@@ -73,7 +75,9 @@ class Design(DataOptions):
         small = are_small(images)
         backbones = self.backbones or ["cifar_resnet20" if small else "resnet18"]
         photos = not small and self.data != "imagenet" and not any(name in CIFAR_BACKBONES for name in backbones)
-        recipe = Request(backbones[0], self.data, self.recipe, pretrained=photos or None).decide_recipe(images)[0]
+        recipe = Request(parse_model(backbones[0]), self.data, self.recipe, pretrained=photos or None).decide_recipe(
+            images
+        )[0]
         return self._jobs(backbones, recipe)
 
     def _jobs(self, backbones: list[str], recipe: str) -> list[Job]:
@@ -92,6 +96,6 @@ class Design(DataOptions):
                         )
                     model = architecture(backbone, block)
                     if grafted[backbone]:  # named in full, so that every block starts from the same backbone
-                        model += f".{'' if block == PLAIN else GRAFT_PREFIX}{GRAFT_SOURCES[0]}"
-                    jobs.append(Job(Request(model, self.data, recipe, self.epochs, seed, None, options)))
+                        model += f".{GRAFT_SOURCES[0]}" if block == PLAIN else f".{GRAFT_PREFIX}{GRAFT_SOURCES[0]}"
+                    jobs.append(Job(Request(parse_model(model), self.data, recipe, self.epochs, seed, None, options)))
         return jobs

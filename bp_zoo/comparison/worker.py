@@ -12,12 +12,12 @@ import subprocess
 import sys
 import threading
 import traceback
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
-from bp_zoo.errors import Stopped, ZooError, first_line
 from bp_zoo.training.train import train
+from bp_zoo.utils.errors import Stopped, ZooError, first_line
 
 
 class Worker:
@@ -29,7 +29,7 @@ class Worker:
         self.closed = False
         self.lock = threading.Lock()
 
-    def train(self, arguments: dict[str, Any]) -> str:
+    def train(self, arguments: Mapping[str, object]) -> str:
         """Carry out one run, and return what went wrong."""
         with self.lock:
             if self.closed:

@@ -15,7 +15,7 @@ from bp_zoo.data.image_set import ImageSet, Reading
 from bp_zoo.data.packs import packed
 from bp_zoo.data.split_names import WHOLE
 from bp_zoo.data.walk import entries
-from bp_zoo.errors import ZooError
+from bp_zoo.utils.errors import ZooError
 
 Arrays = tuple[Iterable[NDArray[np.uint8]], list[str], Iterable[int]]  # the images, the class list, the labels
 

@@ -12,8 +12,8 @@ import numpy as np
 from huggingface_hub import cached_assets_path
 from numpy.typing import NDArray
 
-from bp_zoo.errors import ZooError
-from bp_zoo.files import replacing
+from bp_zoo.utils.errors import ZooError
+from bp_zoo.utils.files import replacing
 
 CHECKSUM_BYTES = 32
 

@@ -4,9 +4,9 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from bp_zoo.data.options import DataOptions, column_selector, path_selector
 from bp_zoo.data.split_names import JOINED, SPLITS
-from bp_zoo.errors import ZooError, some
+from bp_zoo.schema.data_options import DataOptions, column_selector, path_selector
+from bp_zoo.utils.errors import ZooError, some
 
 # Headers, in small letters and without punctuation.
 LABEL = re.compile(r"(label|class|category|target)(s|es|name|id|idx|index)?|predictionstring")

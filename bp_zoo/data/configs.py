@@ -7,7 +7,7 @@ from fnmatch import fnmatchcase
 from typing import Any
 
 from bp_zoo.data.split_names import WHOLE, canonical_split, split_in_name, split_in_path
-from bp_zoo.errors import ZooError, some
+from bp_zoo.utils.errors import ZooError, some
 
 SHARD_NUMBER = re.compile(r"(.+?)-\d+-of-(\d+)")  # extra-00000-of-00002
 Patterns = dict[str, list[str]]  # by split; under the empty name if the card gives no splits

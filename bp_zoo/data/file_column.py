@@ -9,7 +9,7 @@ from bp_zoo.data.finder import NUMBER, Finder
 from bp_zoo.data.images import SUFFIXES
 from bp_zoo.data.sheets import Row, Sheet, sample
 from bp_zoo.data.walk import suffix
-from bp_zoo.errors import ZooError, some
+from bp_zoo.utils.errors import ZooError, some
 
 FILE_HEADER = re.compile("file|path|image|img|photo|picture")
 NO_HEADER = Row(0, [])

@@ -12,12 +12,12 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from bp_zoo.console import progress
 from bp_zoo.data.cache import cache_file, file_state, store, stored
 from bp_zoo.data.depth import USUAL_WHITES, Scales, choose_scale, kind_of, value_range
 from bp_zoo.data.image_set import ImageSet
 from bp_zoo.data.images import DeepImage, load, to_rgb
-from bp_zoo.machine import batched, cores, threaded
+from bp_zoo.utils.console import progress
+from bp_zoo.utils.machine import batched, cores, threaded
 
 Hashes = NDArray[np.uint64]
 FINGERPRINT = np.dtype(  # runs store these records, so a change needs a migration

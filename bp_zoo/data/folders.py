@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 from bp_zoo.data.split_names import JOINED, SPLITS, split_in_name, words
-from bp_zoo.errors import some
+from bp_zoo.utils.errors import some
 
 Folder = tuple[str, ...]  # the parts of a relative path
 

@@ -1,4 +1,4 @@
-"""How the data of a run is read if its folder stores no data options.
+"""How the data of a run is read if it began in format 1.
 
 Such a run must get the very images, labels and pixels that it began with, or it could not resume. It has no groups,
 and it scores its whole test split.

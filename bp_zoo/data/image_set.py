@@ -11,7 +11,7 @@ from PIL import Image
 from bp_zoo.data.images import Blob, Decoding, decode
 from bp_zoo.data.labels import clean, imagenet_classes, in_natural_order, match_classes
 from bp_zoo.data.walk import LeftOut
-from bp_zoo.errors import ZooError
+from bp_zoo.utils.errors import ZooError
 
 
 class Withheld(ZooError):

@@ -14,7 +14,7 @@ from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from bp_zoo.data.depth import Scales, Unscaled, eight_bit, kind_of
 from bp_zoo.data.format1 import format1_eight_bit
-from bp_zoo.errors import ZooError, first_line
+from bp_zoo.utils.errors import ZooError, first_line
 
 MAX_PIXELS = 128_000_000
 MAX_ASPECT = 100  # resizing by the short side would turn a thinner strip into a huge image

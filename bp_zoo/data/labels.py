@@ -7,7 +7,7 @@ from functools import cache
 
 from timm.data import ImageNetInfo
 
-from bp_zoo.errors import ZooError, some
+from bp_zoo.utils.errors import ZooError, some
 
 
 @cache

@@ -10,10 +10,10 @@ from bp_zoo.data.copies import identities, is_among, is_related
 from bp_zoo.data.fingerprints import Hashes, checked
 from bp_zoo.data.hold_out import clusters_by_hash, clusters_of, held_out
 from bp_zoo.data.image_set import ImageSet
-from bp_zoo.data.options import NEAR_COPIES
 from bp_zoo.data.source import Source
 from bp_zoo.data.split_names import HOLD_OUT, WHOLE
-from bp_zoo.errors import ZooError
+from bp_zoo.schema.data_options import NEAR_COPIES
+from bp_zoo.utils.errors import ZooError
 
 NO_HASHES: Hashes = np.empty(0, np.uint64)
 

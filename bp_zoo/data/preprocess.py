@@ -1,7 +1,7 @@
 """From decoded images to a model's input, exactly as timm's evaluation transform does it."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
 
@@ -13,23 +13,24 @@ from timm.data import create_transform, resolve_model_data_config
 from torch import Tensor
 from torchvision.transforms import Compose
 
-from bp_zoo.console import progress
 from bp_zoo.data.image_set import ImageSet
-from bp_zoo.errors import ZooError
-from bp_zoo.machine import batched, threaded
+from bp_zoo.schema.score import PreprocessingConfig
+from bp_zoo.utils.console import progress
+from bp_zoo.utils.errors import ZooError
+from bp_zoo.utils.machine import batched, threaded
 
 HOLD_BYTES = 512 * 2**20
-SMALL_SIDE = 64
+SMALL_SIZE = 64
 
 
 def are_small(images: ImageSet) -> bool:
     """Whether a typical image is a thumbnail like CIFAR's."""
     sample = range(0, len(images), max(1, len(images) // 9))
-    return float(np.median([max(images.image(i, 2 * SMALL_SIDE).size) for i in sample])) <= SMALL_SIDE
+    return float(np.median([max(images.image(i, 2 * SMALL_SIZE).size) for i in sample])) <= SMALL_SIZE
 
 
 @dataclass(frozen=True)
-class Framing:
+class EvalTransform:
     """The resize and the crop. Models that share one share its uint8 pixels."""
 
     input_size: tuple[int, int, int]
@@ -49,7 +50,7 @@ class Framing:
         return Compose(steps.transforms[:-1])  # the last step only makes a tensor
 
     def __call__(self, image: Image.Image) -> NDArray[np.uint8]:
-        """Pixels as (height, width, channels)."""
+        """Return the pixels as (height, width, channels)."""
         channels, height, width = self.input_size
         if self.crop_pct != 1 or image.size != (width, height):
             image = self._transform(image)
@@ -58,7 +59,7 @@ class Framing:
 
 @dataclass(frozen=True)
 class Preprocessing:
-    framing: Framing
+    transform: EvalTransform
     mean: tuple[float, ...]
     std: tuple[float, ...]
 
@@ -69,13 +70,18 @@ class Preprocessing:
         channels, height, width = cfg["input_size"]
         if channels not in (1, 3):
             raise ZooError(f"this model takes {channels} channels, and images are read as grey or RGB")
-        framing = Framing((channels, height, width), cfg["interpolation"], cfg["crop_pct"], cfg["crop_mode"])
-        return cls(framing, tuple(cfg["mean"]), tuple(cfg["std"]))
+        transform = EvalTransform((channels, height, width), cfg["interpolation"], cfg["crop_pct"], cfg["crop_mode"])
+        return cls(transform, tuple(cfg["mean"]), tuple(cfg["std"]))
 
-    def as_cfg(self) -> dict[str, Any]:
-        """The same, as fields of timm's `pretrained_cfg`."""
-        fields = asdict(self.framing) | {"mean": self.mean, "std": self.std}
-        return {key: list(value) if isinstance(value, tuple) else value for key, value in fields.items()}
+    def as_cfg(self) -> PreprocessingConfig:
+        return PreprocessingConfig(
+            input_size=list(self.transform.input_size),
+            interpolation=self.transform.interpolation,
+            crop_pct=self.transform.crop_pct,
+            crop_mode=self.transform.crop_mode,
+            mean=list(self.mean),
+            std=list(self.std),
+        )
 
     def normalise(self, pixels: Tensor) -> Tensor:
         """From uint8 (batch, height, width, channels) to a channels-last float batch."""
@@ -85,12 +91,12 @@ class Preprocessing:
 
 
 class Pixels:
-    """A set's framed images, to be read many times: held on the device if they are small, else decoded on demand."""
+    """A set's resized and cropped images: held on the device if they are small, else decoded on demand."""
 
-    def __init__(self, images: ImageSet, framing: Framing, device: torch.device, threads: int) -> None:
-        self.images, self.framing, self.device = images, framing, device
+    def __init__(self, images: ImageSet, transform: EvalTransform, device: torch.device, threads: int) -> None:
+        self.images, self.transform, self.device = images, transform, device
         self.held: Tensor | None = None
-        channels, height, width = framing.input_size
+        channels, height, width = transform.input_size
         if len(images) * channels * height * width <= HOLD_BYTES:
             held = torch.empty((len(images), height, width, channels), dtype=torch.uint8, device=device)
             chunks = batched(len(images), 64)
@@ -103,4 +109,4 @@ class Pixels:
     def get(self, indices: Sequence[int]) -> Tensor:
         if self.held is not None:
             return self.held[list(indices)]
-        return torch.from_numpy(np.stack([self.framing(self.images.image(i)) for i in indices])).to(self.device)
+        return torch.from_numpy(np.stack([self.transform(self.images.image(i)) for i in indices])).to(self.device)

@@ -16,12 +16,12 @@ from bp_zoo.data.columns import MIN_ROWS, same_partition
 from bp_zoo.data.folders import Meaning, read_folders
 from bp_zoo.data.image_set import ImageSet, Reading
 from bp_zoo.data.labels import refuse_several_labels
-from bp_zoo.data.options import NO_GROUPS, DataOptions, column_selector, path_selector
 from bp_zoo.data.split_names import WHOLE, split_in_name
 from bp_zoo.data.tables import Table, TableReader, commonest_spellings
 from bp_zoo.data.tree import CARD_PICTURES, Tree
 from bp_zoo.data.walk import suffix
-from bp_zoo.errors import ZooError, some
+from bp_zoo.schema.data_options import NO_GROUPS, DataOptions, column_selector, path_selector
+from bp_zoo.utils.errors import ZooError, some
 
 ROBOFLOW_COPY = re.compile(r"([^/]+?)\.rf\.\w+\.\w+$")  # photo_jpg.rf.HASH.jpg
 

@@ -9,11 +9,11 @@ import numpy as np
 from huggingface_hub import HfApi, RepoFile, constants, hf_hub_download
 from huggingface_hub.errors import GatedRepoError, RepositoryNotFoundError
 
-from bp_zoo.console import progress
 from bp_zoo.data.cache import cache_file, store, stored
 from bp_zoo.data.images import Blob
-from bp_zoo.errors import Unreachable, ZooError, first_line
-from bp_zoo.machine import threaded
+from bp_zoo.utils.console import progress
+from bp_zoo.utils.errors import Unreachable, ZooError, first_line
+from bp_zoo.utils.machine import threaded
 
 TIMEOUT = 8
 

@@ -16,10 +16,10 @@ from bp_zoo.data.columns import GROUP, header_key
 from bp_zoo.data.image_set import ImageSet, Withheld
 from bp_zoo.data.images import SUFFIXES, Blob
 from bp_zoo.data.labels import canonical, refuse_several_labels
-from bp_zoo.data.options import NO_GROUPS, DataOptions, column_selector, path_selector
 from bp_zoo.data.packs import packed
 from bp_zoo.data.walk import is_litter, suffix
-from bp_zoo.errors import ZooError, first_line, some
+from bp_zoo.schema.data_options import NO_GROUPS, DataOptions, column_selector, path_selector
+from bp_zoo.utils.errors import ZooError, first_line, some
 
 LABEL_COLUMNS = ("fine_label", "label", "labels", "cls", "class", "target")  # CIFAR-100's fine labels come first
 
@@ -77,7 +77,7 @@ def _parquet(path: Path, name: str) -> Shard:
 def _webdataset(path: Path, name: str) -> Shard:
     """A tar file is read in place. Each sample is an image, with a `.cls` file or the fields of its `.json`."""
     images: dict[str, tuple[Blob, str]] = {}
-    fields: dict[str, dict[str, Any]] = defaultdict(dict)
+    fields: dict[str, dict[str, object]] = defaultdict(dict)
     with tarfile.open(path, "r:") as archive:
         for member in archive:
             kind = suffix(member.name)

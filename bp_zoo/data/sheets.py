@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 
 import pyarrow.parquet as pq
 
-from bp_zoo.errors import ZooError, first_line
-from bp_zoo.text import from_spreadsheet
+from bp_zoo.utils.errors import ZooError, first_line
+from bp_zoo.utils.text import from_spreadsheet
 
 WORKBOOK_SUFFIXES = (".xlsx", ".xlsm", ".xls", ".ods")
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".json", ".jsonl", *WORKBOOK_SUFFIXES)

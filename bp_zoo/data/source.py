@@ -7,9 +7,9 @@ from bp_zoo.data.fingerprints import digest
 from bp_zoo.data.image_set import ImageSet, Reading, Withheld
 from bp_zoo.data.known import IMAGENET_NAMES, KNOWN, OFFICIAL_NAMES
 from bp_zoo.data.labels import imagenet_classes
-from bp_zoo.data.options import DataOptions
 from bp_zoo.data.split_names import HOLD_OUT, WHOLE, canonical_split
-from bp_zoo.errors import ZooError
+from bp_zoo.schema.data_options import DataOptions
+from bp_zoo.utils.errors import ZooError
 
 
 @dataclass(frozen=True)

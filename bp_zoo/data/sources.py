@@ -16,7 +16,6 @@ from bp_zoo.data.file_column import has_image_suffix
 from bp_zoo.data.image_set import ImageSet, Reading
 from bp_zoo.data.images import Blob
 from bp_zoo.data.known import KNOWN
-from bp_zoo.data.options import DataOptions
 from bp_zoo.data.reading import read_tree
 from bp_zoo.data.remote import HubDataset
 from bp_zoo.data.shards import is_label_table, read_shards
@@ -24,8 +23,9 @@ from bp_zoo.data.sheets import TABLE_SUFFIXES, read_sheets
 from bp_zoo.data.source import Source
 from bp_zoo.data.tree import CARD_PICTURES, SOURCE_SUFFIX, Tree
 from bp_zoo.data.walk import OWN_OUTPUT, is_litter, suffix
-from bp_zoo.errors import Unreachable, ZooError, some
-from bp_zoo.files import read_json
+from bp_zoo.schema.data_options import DataOptions
+from bp_zoo.utils.errors import Unreachable, ZooError, some
+from bp_zoo.utils.files import read_json
 
 
 def is_name(data: str | Path) -> bool:

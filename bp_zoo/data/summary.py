@@ -9,7 +9,7 @@ from bp_zoo.data.images import SUFFIXES
 from bp_zoo.data.partition import Partition
 from bp_zoo.data.source import Source
 from bp_zoo.data.walk import suffix
-from bp_zoo.errors import some
+from bp_zoo.utils.errors import some
 
 
 def scales_in_words(scales: Scales) -> str:

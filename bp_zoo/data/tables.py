@@ -13,11 +13,11 @@ from typing import NamedTuple
 from bp_zoo.data.columns import FLAGS, LABEL, MIN_ROWS, Column, Roles, assign_roles, header_key
 from bp_zoo.data.file_column import Body, file_column, find_body, has_image_suffix
 from bp_zoo.data.finder import Finder, is_tail
-from bp_zoo.data.options import DataOptions
 from bp_zoo.data.sheets import Row, Sheet, read_sheets
 from bp_zoo.data.split_names import SPLITS, split_in_name, split_in_path
 from bp_zoo.data.tree import Tree
-from bp_zoo.errors import ZooError, some
+from bp_zoo.schema.data_options import DataOptions
+from bp_zoo.utils.errors import ZooError, some
 
 ANSWERS = re.compile(
     r"submission|prediction|^sample.?(csv|solution|answer)", re.IGNORECASE

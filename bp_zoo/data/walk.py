@@ -7,7 +7,7 @@ from pathlib import Path
 from PIL import Image
 
 from bp_zoo.data.images import SUFFIXES
-from bp_zoo.files import PICTURE_MARK, read_json
+from bp_zoo.utils.files import PICTURE_MARK, read_json
 
 LITTER = {"__macosx", "@eadir", "$recycle.bin", "system volume information", "__pycache__", "lost+found"}
 LITTER |= {"thumbs.db", "desktop.ini"}

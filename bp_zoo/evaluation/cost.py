@@ -1,16 +1,19 @@
 """Parameters and operations."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode
 
+from bp_zoo.schema.score import Cost
+
 
 @torch.enable_grad()  # without it, the counter fails on a view of a parameter
-def cost(model: Any, input_size: tuple[int, int, int]) -> dict[str, int]:
-    """Trainable parameters, and the multiply-adds of convolutions and matrix products for one image."""
+def cost(model: Any, input_size: Sequence[int]) -> Cost:
+    """Return the parameters, and the multiply-adds (MACs) of convolutions and matrix products for one image."""
     x = torch.zeros(1, *input_size, device=next(model.parameters()).device)
     # Attention in windows sums its products term by term.
     summed = {torch.ops.aten.addcmul_: lambda *_, out_shape, **__: 2 * math.prod(out_shape)}

@@ -9,13 +9,13 @@ import torch
 from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
-from bp_zoo.errors import ZooError, require_extra
 from bp_zoo.evaluation.classifier import Classifier
 from bp_zoo.evaluation.gates import gate_values
-from bp_zoo.evaluation.predict import framed_batches, image_files
-from bp_zoo.files import PICTURE_MARK, replacing
-from bp_zoo.models.names import check_name
-from bp_zoo.text import printable
+from bp_zoo.evaluation.predict import image_files, input_batches
+from bp_zoo.models.names import parse_model
+from bp_zoo.utils.errors import ZooError, require_extra
+from bp_zoo.utils.files import PICTURE_MARK, replacing
+from bp_zoo.utils.text import printable
 
 MAX_PANELS = 200
 FORMATS = (".png", ".jpg", ".pdf", ".svg")
@@ -31,7 +31,7 @@ def heat_maps(classifier: Classifier, pixels: torch.Tensor) -> NDArray[np.float3
         or len({level["reduction"] for level in levels}) < 2
         or hasattr(classifier.model, "output_fmt")
     ):
-        raise ZooError(f"{classifier.name} is not a convolutional network, which Grad-CAM++ needs")
+        raise ZooError(f"{classifier.spec} is not a convolutional network, which Grad-CAM++ needs")
     layer = classifier.model.get_submodule(levels[-1]["module"])
     cam = GradCAMPlusPlus(classifier.model, [layer])
     return cam(classifier.preprocessing.normalise(pixels).requires_grad_(), targets=None)
@@ -45,20 +45,22 @@ def _label(text: object, width: int = 34) -> str:
 def _maps_figure(files: list[str], models: Sequence[str | Path]) -> Figure:
     figure = Figure(figsize=(2.6 * (len(models) + 1), 2.85 * len(files) + 0.4), layout="constrained")
     grid = figure.subplots(len(files), len(models) + 1, squeeze=False)
-    style: dict[str, Any] = {"fontsize": 9, "parse_math": False}
+    style = {"fontsize": 9, "parse_math": False}
     for column, name in enumerate(models, 1):
         classifier, row = Classifier(name), 0
-        heading = _label(name) + "\n" + "(attention untrained)\n" * classifier.untrained_attention
-        for pixels in framed_batches(files, classifier):
-            guesses, maps = classifier.guesses(pixels, 1), heat_maps(classifier, pixels)
-            for image, [guess], heat in zip(pixels.cpu().numpy(), guesses, maps, strict=True):
+        heading = f"{_label(name)}\n"
+        if classifier.untrained_attention:
+            heading += "(attention untrained)\n"
+        for pixels in input_batches(files, classifier):
+            predictions, maps = classifier.top_classes(pixels, 1), heat_maps(classifier, pixels)
+            for image, [prediction], heat in zip(pixels.cpu().numpy(), predictions, maps, strict=True):
                 if column == 1:
                     grid[row, 0].imshow(image, cmap="gray")
                     grid[row, 0].set_title(_label(Path(files[row]).name), **style)
                 grid[row, column].imshow(image, cmap="gray")
                 grid[row, column].imshow(heat, cmap="jet", alpha=0.45, vmin=0, vmax=1)
-                answer = f"{_label(guess['description'].split(',')[0], 28)} {guess['probability']:.0%}"
-                grid[row, column].set_title(heading * (row == 0) + answer, **style)
+                answer = f"{_label(prediction['description'].split(',')[0], 28)} {prediction['probability']:.0%}"
+                grid[row, column].set_title(heading + answer if row == 0 else answer, **style)
                 row += 1
     for axes in grid.flat:
         axes.set_axis_off()
@@ -96,7 +98,7 @@ def explain(
         if len(files) * len(models) > MAX_PANELS:
             raise ZooError(f"{len(files):,} images for {len(models)} models is over the limit of {MAX_PANELS} maps")
     for name in models:
-        check_name(name)
+        parse_model(name)
     figure = (_gates_figure if gates else _maps_figure)(files, models)
     with replacing(out) as scratch:
         kind = out.suffix[1:].lower()

@@ -8,14 +8,14 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import nn
 
-from bp_zoo.errors import ZooError
 from bp_zoo.evaluation.classifier import Classifier
-from bp_zoo.evaluation.predict import framed_batches, image_files
-from bp_zoo.models.placement import attention_blocks
+from bp_zoo.evaluation.predict import image_files, input_batches
+from bp_zoo.models.insertion import attention_blocks
+from bp_zoo.utils.errors import ZooError
 
 
 def gate_values(model: str | Path, images: str | Path | Sequence[str | Path]) -> dict[str, NDArray[np.float32]]:
-    """Each block's channel gates as an (images, channels) array, by the name of its residual unit."""
+    """Each block's channel gates as an (images, channels) array, by the name of its residual block."""
     files, classifier = image_files(images), Classifier(model)
     found: dict[str, list[NDArray[np.float32]]] = defaultdict(list)
     for name, block in attention_blocks(classifier.model).items():
@@ -24,6 +24,6 @@ def gate_values(model: str | Path, images: str | Path | Sequence[str | Path]) ->
             gate.register_forward_hook(lambda _, __, values, keep=keep: keep(values.flatten(1).cpu().numpy()))
     if not found:
         raise ZooError(f"{model} has no block with one gate for each channel, so there is nothing to show")
-    for pixels in framed_batches(files, classifier):
+    for pixels in input_batches(files, classifier):
         classifier(pixels)
     return {name: np.concatenate(gates) for name, gates in found.items()}

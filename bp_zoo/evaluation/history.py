@@ -3,7 +3,7 @@
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, NotRequired, Self, TypedDict
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,31 +16,23 @@ from bp_zoo.data.depth import Scale, Scales
 from bp_zoo.data.fingerprints import FINGERPRINT, Hashes, checked, digest
 from bp_zoo.data.image_set import ImageSet
 from bp_zoo.data.known import OFFICIAL_NAMES
-from bp_zoo.data.options import DataOptions
 from bp_zoo.data.partition import NO_HASHES, hold_out, partition
 from bp_zoo.data.source import Source
 from bp_zoo.data.sources import open_source
 from bp_zoo.data.split_names import WHOLE
-from bp_zoo.errors import ZooError
-from bp_zoo.files import read_json, replacing
-from bp_zoo.models.index import read_index
-from bp_zoo.models.names import folder_of, full_name, stored_config
+from bp_zoo.models.names import full_name, stored_config
+from bp_zoo.schema.data_options import DataOptions
+from bp_zoo.schema.formats import read_record
+from bp_zoo.schema.index import read_index
+from bp_zoo.schema.model import ModelConfig, ModelSpec, TrainingData
+from bp_zoo.schema.run import RunDescription
+from bp_zoo.utils.errors import ZooError
+from bp_zoo.utils.files import replacing
 
 HASHES = "trained_on.safetensors"  # beside the weights
-CONFIG_KEY = "training_data"
 MAX_LOOKALIKES = (
     0.1  # if more of a run's scored images look like training images, distinct ones look alike in this data
 )
-
-
-class TrainingData(TypedDict):
-    """The part of a history that stands in config.json."""
-
-    name: str  # the data's last name
-    options: dict[str, Any]
-    digest: str  # of the identities of the training images
-    scales: dict[str, list[float]]
-    format1_depth: NotRequired[bool]
 
 
 def last_name(data: str | Path) -> str:
@@ -101,13 +93,13 @@ def kept_hashes(training_data: TrainingData) -> Path:
     return cache_file("trained_on", training_data["digest"])
 
 
-def history_of(name: str | Path, source: Source | None = None) -> History:
+def history_of(model: ModelSpec, source: Source | None = None) -> History:
     """A model's history. If its hashes are not at hand, `source` may be its data, unchanged, and give them again."""
-    config = stored_config(name)
-    if CONFIG_KEY in config:
-        return _stored(config[CONFIG_KEY], folder_of(name), source)
+    config = stored_config(model)
+    if "training_data" in config:
+        return _stored(config["training_data"], model.folder, source)
     if "held_out_of" in config:
-        return _format1(name, config, source)
+        return _format1(model, config, source)
     return History()
 
 
@@ -130,16 +122,21 @@ def _stored(stored: TrainingData, folder: Path | None, source: Source | None) ->
     return replace(history, is_lost=True)
 
 
-def _format1(name: str | Path, config: dict[str, Any], source: Source | None) -> History:
+def _run_of(model: ModelSpec) -> RunDescription | None:
+    """Return the run that made a model, if that is in its run's folder or in the weight index."""
+    if model.folder and (description := model.folder.parent / "run.json").exists():
+        return read_record(description, RunDescription)
+    entry = read_index().get(full_name(model))
+    return entry["run"] if entry else None
+
+
+def _format1(model: ModelSpec, config: ModelConfig, source: Source | None) -> History:
     """A format 1 model stores digests and no hashes, so its images must be found again."""
-    folder, entry = folder_of(name), read_index().get(full_name(str(name)))
-    run = entry["run"] if entry else {}
-    if folder and (description := folder.parent / "run.json").exists():
-        run = read_json(description)
-    if run.get("dataset") in OFFICIAL_NAMES or (source and source.name in OFFICIAL_NAMES):
+    run = _run_of(model)
+    if (run and run["dataset"] in OFFICIAL_NAMES) or (source and source.name in OFFICIAL_NAMES):
         return History()
     candidates = [source.name] if source else []
-    if "dataset" in run.get("local", ()):
+    if run and "dataset" in run["local"]:
         candidates.append(run["dataset"])
     for data in dict.fromkeys(candidates):
         with suppress(ZooError):
@@ -148,13 +145,18 @@ def _format1(name: str | Path, config: dict[str, Any], source: Source | None) ->
     shares_a_folder = source and run and config["held_out_of"] and last_name(source.name) == last_name(run["dataset"])
     if source and shares_a_folder and source.options.split != WHOLE:
         raise ZooError(
-            f"{source.name} has changed since {name} was trained on it, and that run stores no list of its images; "
+            f"{source.name} has changed since {model} was trained on it, and that run stores no list of its images; "
             "restore the folder or train again, or pass --split all to score training images too"
         )
     return History(is_lost=True)
 
 
-def _found_again(data: str, config: dict[str, Any], run: dict[str, Any]) -> History | None:
+def _count_in(description: str) -> int:
+    """Return the number in a description such as `photos hold-out (1,200 images)`."""
+    return int(description.rpartition("(")[2].split()[0].replace(",", ""))
+
+
+def _found_again(data: str, config: ModelConfig, run: RunDescription | None) -> History | None:
     """The history, if the data holds the run's images: under its classes' names in any case, and beside newer files."""
     source = open_source(data, DataOptions(format1=True))
     images = source.read(WHOLE if config["held_out_of"] else source.train_split)
@@ -165,11 +167,11 @@ def _found_again(data: str, config: dict[str, Any], run: dict[str, Any]) -> Hist
         each if each in config["label_names"] else spelling.get(each.casefold(), each) for each in images.classes
     ]
     [images] = checked([replace(images, classes=classes)])
-    wanted = config["held_out_of"] or run.get("train_digest")
+    wanted = config["held_out_of"] or (run and run["train_digest"])
     if digest(images.hashes) != wanted and run:
-        count = int(run["data"]["train"].rpartition("(")[2].split()[0].replace(",", ""))
+        count = _count_in(run["data"]["train"])
         if config["held_out_of"]:
-            count += int(run["data"]["test"].rpartition("(")[2].split()[0].replace(",", ""))
+            count += _count_in(run["data"]["test"])
         times = [Path(blob.file).stat().st_mtime_ns for blob in images.blobs]
         images = images.take(np.argsort(times, kind="stable")[:count])
     if digest(images.hashes) != wanted:

@@ -4,36 +4,43 @@ import threading
 from collections.abc import Iterator, Sequence
 from functools import cache, partial
 from pathlib import Path
-from typing import Any
+from typing import TypedDict
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from bp_zoo.console import progress
 from bp_zoo.data.fingerprints import fingerprints_of, measure_scales
 from bp_zoo.data.image_set import ImageSet
 from bp_zoo.data.images import Blob, Decoding, DeepImage, decode, load, to_rgb
 from bp_zoo.data.walk import images_in
-from bp_zoo.errors import ZooError
-from bp_zoo.evaluation.classifier import Classifier
+from bp_zoo.evaluation.classifier import Classifier, Prediction
 from bp_zoo.evaluation.history import history_of
 from bp_zoo.evaluation.scoring import batch_size
-from bp_zoo.machine import batched, cores, feeding, keep_freed_memory
+from bp_zoo.schema.model import ModelSpec
+from bp_zoo.utils.console import progress
+from bp_zoo.utils.errors import ZooError
+from bp_zoo.utils.machine import batched, cores, feeding, keep_freed_memory
+
+
+class ImagePredictions(TypedDict):
+    image: str
+    predictions: list[Prediction]
+    untrained_attention: bool
 
 
 def image_files(images: str | Path | Sequence[str | Path]) -> list[str]:
     """The files named, and the images in the folders named."""
     files: list[str] = []
     for path in map(Path, [images] if isinstance(images, str | Path) else images):
-        found = images_in(path) if path.is_dir() else [str(path)] * path.exists()
-        if not found:
+        found = images_in(path) if path.is_dir() else [str(path)]
+        if not (path.exists() and found):
             raise ZooError(f"there is no image at {path}")
         files += found
     return files
 
 
-def _deep_decoding(files: list[str], model: str) -> Decoding:
+def _deep_decoding(files: list[str], model: ModelSpec) -> Decoding:
     """With the scale that the model was trained with or, if it has none that fits, one for all these files."""
     history = history_of(model)
     if history.format1_depth:
@@ -42,39 +49,45 @@ def _deep_decoding(files: list[str], model: str) -> Decoding:
     return Decoding(scales=measure_scales(fingerprints_of(images), None, history.scales, whole=False))
 
 
-def framed_batches(files: list[str], classifier: Classifier) -> Iterator[torch.Tensor]:
+def input_batches(files: list[str], classifier: Classifier) -> Iterator[torch.Tensor]:
     """The files' pixels as the classifier takes them, a batch at a time."""
     keep_freed_memory()
-    framing = classifier.preprocessing.framing
+    transform = classifier.preprocessing.transform
 
-    deep_decoding = cache(partial(_deep_decoding, files, classifier.name))
+    deep_decoding = cache(partial(_deep_decoding, files, classifier.spec))
     measuring = threading.Lock()
 
-    def framed(file: str) -> NDArray[np.uint8]:
+    def transformed(file: str) -> NDArray[np.uint8]:
         image = load(Blob(file).read(), file, Decoding())
         if not isinstance(image, DeepImage):
-            return framing(to_rgb(image, file, Decoding()))
+            return transform(to_rgb(image, file, Decoding()))
         with measuring:
             decoding = deep_decoding()
-        return framing(decode(Blob(file).read(), file, decoding) if decoding.format1 else to_rgb(image, file, decoding))
+        return transform(
+            decode(Blob(file).read(), file, decoding) if decoding.format1 else to_rgb(image, file, decoding)
+        )
 
     def read(chunk: range) -> torch.Tensor:
-        return torch.from_numpy(np.stack([framed(files[i]) for i in chunk]))
+        return torch.from_numpy(np.stack([transformed(files[i]) for i in chunk]))
 
-    chunks = batched(len(files), batch_size(framing, classifier.device))
+    chunks = batched(len(files), batch_size(transform, classifier.device))
     with progress("predicting", len(files)) as advance:
         for pixels in feeding(read, chunks, cores(), classifier.device):
             yield pixels.to(classifier.device)
             advance(len(pixels))
 
 
-def predict(model: str | Path, images: str | Path | Sequence[str | Path], *, top: int = 5) -> list[dict[str, Any]]:
+def predict(model: str | Path, images: str | Path | Sequence[str | Path], *, top: int = 5) -> list[ImagePredictions]:
     """For each image, its `image` path and its `predictions`: `label`, `description` and `probability`, best first."""
     if top < 1:
         raise ZooError(f"top must be 1 or more, not {top}")
     files, classifier = image_files(images), Classifier(model)
-    found = [guesses for pixels in framed_batches(files, classifier) for guesses in classifier.guesses(pixels, top)]
+    found = [
+        predictions
+        for pixels in input_batches(files, classifier)
+        for predictions in classifier.top_classes(pixels, top)
+    ]
     return [
-        {"image": file, "predictions": guesses, "untrained_attention": classifier.untrained_attention}
-        for file, guesses in zip(files, found, strict=True)
+        {"image": file, "predictions": predictions, "untrained_attention": classifier.untrained_attention}
+        for file, predictions in zip(files, found, strict=True)
     ]

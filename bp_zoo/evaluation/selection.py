@@ -8,26 +8,27 @@ from pathlib import Path
 
 import numpy as np
 
-from bp_zoo.console import note
 from bp_zoo.data.copies import identities, is_among, near_copies
 from bp_zoo.data.fingerprints import Hashes, checked, measure_scales
 from bp_zoo.data.image_set import ImageSet
 from bp_zoo.data.images import Decoding
-from bp_zoo.data.options import NEAR_COPIES, NO_GROUPS, DataOptions
 from bp_zoo.data.partition import Leak, hold_out
 from bp_zoo.data.source import Source
 from bp_zoo.data.sources import open_source
 from bp_zoo.data.split_names import HOLD_OUT, WHOLE
-from bp_zoo.errors import Unreachable, ZooError
-from bp_zoo.evaluation.history import CONFIG_KEY, History, last_name
+from bp_zoo.evaluation.history import History, last_name
 from bp_zoo.models.names import stored_config
+from bp_zoo.schema.data_options import NEAR_COPIES, NO_GROUPS, DataOptions
+from bp_zoo.schema.model import ModelSpec
+from bp_zoo.utils.console import note
+from bp_zoo.utils.errors import Unreachable, ZooError
 
 
-def open_for(names: Sequence[str | Path], data: str | Path, given: DataOptions) -> Source:
+def open_for(models: Sequence[ModelSpec], data: str | Path, given: DataOptions) -> Source:
     """Open the data with the options that one of the models was trained with, if they fit it."""
-    configs = {str(name): config for name in names if CONFIG_KEY in (config := stored_config(name))}
+    configs = {model.name: config for model in models if "training_data" in (config := stored_config(model))}
     for name, config in configs.items():
-        stored = config[CONFIG_KEY]
+        stored = config["training_data"]
         remembered = DataOptions.given(stored["options"] | {"pixel_range": None})
         is_same_data = last_name(data) == stored["name"]
         if not is_same_data:

@@ -10,17 +10,18 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.utils._python_dispatch import TorchDispatchMode
 
-from bp_zoo.console import progress
-from bp_zoo.machine import best_device, computing_in, hardware, keep_freed_memory
+from bp_zoo.schema.score import Speed
+from bp_zoo.utils.console import progress
+from bp_zoo.utils.machine import best_device, computing_in, hardware, keep_freed_memory
+from bp_zoo.utils.private import TorchDispatchMode
 
 BATCH = 32
 ROUNDS = 8
 
 
 @dataclass(frozen=True)
-class Subject:
+class TimedModel:
     """A model to time. It is built anew for each turn, so that only one is in memory."""
 
     build: Callable[[], nn.Module]
@@ -56,22 +57,20 @@ def _fastest(model: nn.Module, x: Tensor, budget: float) -> float:
 
 
 @torch.no_grad()
-def _turn(subject: Subject, device: torch.device, budget: float, weigh: bool) -> tuple[float, float, int]:
-    """The seconds for a batch, the seconds for one image and, if asked to weigh, the peak bytes for a batch."""
-    model = subject.build().eval().to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-    x = torch.randn(BATCH, *subject.input_size, device=device).contiguous(memory_format=torch.channels_last)
+def _turn(timed: TimedModel, device: torch.device, budget: float, with_memory: bool) -> tuple[float, float, int]:
+    """Return the seconds for a batch, the seconds for one image and, if asked, the peak bytes for a batch."""
+    model = timed.build().eval().to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+    x = torch.randn(BATCH, *timed.input_size, device=device).contiguous(memory_format=torch.channels_last)
     memory = _PeakMemory([x, *model.parameters(), *model.buffers()])
     with computing_in("fp32", device):
         batch, single = _fastest(model, x, budget), _fastest(model, x[:1], budget / 2)
-        if weigh:
+        if with_memory:
             with memory:
                 model(x)
     return batch, single, memory.peak
 
 
-def measure_speeds(
-    subjects: Mapping[str, Subject], rounds: int = ROUNDS, budget: float = 0.3
-) -> dict[str, dict[str, Any]]:
+def measure_speeds(models: Mapping[str, TimedModel], rounds: int = ROUNDS, budget: float = 0.3) -> dict[str, Speed]:
     """For each model, images a second and peak tensor memory at a batch of 32, and the latency of one image, in fp32.
 
     A machine's speed drifts, and other work only ever slows it. So the models take turns, and each keeps its fastest
@@ -80,12 +79,12 @@ def measure_speeds(
     keep_freed_memory()
     device = best_device()
     turns = defaultdict(list)
-    with progress("measuring speed", rounds * len(subjects)) as advance:
-        for number, name in product(range(rounds), subjects):
-            turns[name].append(_turn(subjects[name], device, budget, weigh=number == 0))
+    with progress("measuring speed", rounds * len(models)) as advance:
+        for number, name in product(range(rounds), models):
+            turns[name].append(_turn(models[name], device, budget, with_memory=number == 0))
             advance(1)
-    threads = f", {torch.get_num_threads()} threads" * (device.type == "cpu")
-    speeds = {}
+    threads = f", {torch.get_num_threads()} threads" if device.type == "cpu" else ""
+    speeds: dict[str, Speed] = {}
     for name, own in turns.items():
         batches, singles, peaks = zip(*own, strict=True)
         speeds[name] = {

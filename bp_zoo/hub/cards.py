@@ -6,15 +6,18 @@ from typing import Any
 
 from huggingface_hub import EvalResult, ModelCardData
 
-from bp_zoo.attention import BLOCKS, PLAIN
+from bp_zoo.analysis.boards import Board, make_boards
+from bp_zoo.analysis.records import Records, experiment_key, run_key
+from bp_zoo.analysis.rows import command
+from bp_zoo.attention import BLOCKS
 from bp_zoo.data.known import KNOWN
-from bp_zoo.errors import some
-from bp_zoo.leaderboard.boards import Board, command, make_boards
-from bp_zoo.leaderboard.records import Record, Records, place, study
-from bp_zoo.leaderboard.tables import BRIEF, as_markdown
-from bp_zoo.models.index import Entry, read_index
 from bp_zoo.models.tags import GRAFT_SOURCES, GRAFTED_BACKBONES, grafts
-from bp_zoo.text import printable, render
+from bp_zoo.reporting.tables import BRIEF, as_markdown
+from bp_zoo.schema.index import Entry, read_index
+from bp_zoo.schema.model import PLAIN
+from bp_zoo.schema.run import RecipeValues, RunRecord
+from bp_zoo.utils.errors import some
+from bp_zoo.utils.text import printable, render
 
 SHARED: dict[str, Any] = {"library_name": "timm", "pipeline_tag": "image-classification"}
 TAGS = ["timm", "image-classification", "attention", "bp-zoo"]
@@ -25,7 +28,7 @@ CREDITS = {
 }
 
 
-def recipe_file(recipe: dict[str, Any]) -> str:
+def recipe_file(recipe: RecipeValues) -> str:
     """A recipe's values as a TOML file that `--recipe` takes."""
     return "".join(f"{key} = {json.dumps(value)}\n" for key, value in recipe.items() if value is not None)
 
@@ -37,18 +40,20 @@ def _card(template: str, metadata: ModelCardData, **values: Any) -> str:
 
 def trained_card(name: str, entry: Entry, records: Records, repo: str | None) -> str:
     """The card of a trained weight, beside its recorded siblings. With `repo`, its snippets load from the Hub."""
-    own: Record = entry["run"] | {"weights": name}
-    siblings = [run for run in records.runs() if study(run) == study(own) and place(run) != place(own)]
+    own: RunRecord = {**entry["run"], "weights": name}
+    siblings = [
+        run for run in records.runs() if experiment_key(run) == experiment_key(own) and run_key(run) != run_key(own)
+    ]
     boards = make_boards([*siblings, own], records.scores(), {})
-    board, standing, run = next(
-        (board, standing, run)
+    board, variant, run = next(
+        (board, variant, run)
         for board in boards
-        for standing in board.standings
-        for run in standing.runs.values()
+        for variant in board.variants
+        for run in variant.runs.values()
         if run.get("weights") == name
     )
     dataset = KNOWN[run["dataset"]].repo if run["dataset"] in KNOWN else None
-    if "dataset" not in run.get("local", ()) and "/" in run["dataset"]:
+    if "dataset" not in run["local"] and "/" in run["dataset"]:
         dataset = run["dataset"]
     results = [
         EvalResult(
@@ -57,14 +62,14 @@ def trained_card(name: str, entry: Entry, records: Records, repo: str | None) ->
             dataset_name=printable(run["data"]["test"]),
             metric_type="accuracy",
             metric_name=f"Top-{k} accuracy",
-            metric_value=run[f"top{k}"],
+            metric_value=value,
         )
-        for k in (1, 5)
+        for k, value in ((1, run["top1"]), (5, run["top5"]))
     ]
     metadata = ModelCardData(
         license=entry["config"]["pretrained_cfg"]["license"],
         datasets=[dataset] if dataset else None,
-        base_model=run["base"] and run["base"]["repo"],
+        base_model=run["base"]["repo"] if run["base"] else None,
         tags=TAGS,
         model_name=name,
         eval_results=results,
@@ -77,7 +82,7 @@ def trained_card(name: str, entry: Entry, records: Records, repo: str | None) ->
         load=f"hf-hub:{repo}" if repo else name,
         run=run,
         block=BLOCKS.get(run["block"]),
-        options=standing.block.split(":")[1:],
+        options=variant.block.split(":")[1:],
         classes=some(entry["config"]["label_names"], 10),
         board=board,
         brief=BRIEF,
@@ -97,7 +102,7 @@ def graft_card(backbone: str, boards: Sequence[Board]) -> str:
         tags=TAGS,
         **SHARED,
     )
-    listed = [row for board in boards if not board.standings for row in board.rows if row["backbone"] == backbone]
+    listed = [row for board in boards for row in board.listed if row["backbone"] == backbone]
     rows = [row for row in listed if row["block"] == PLAIN or row["weights"].startswith("graft")]
     blocks = {name: block for name, block in BLOCKS.items() if block.graftable and block.paper}
     load = f"{backbone}_bp.{next(iter(cfgs))}"

@@ -11,10 +11,9 @@ import numpy as np
 import torch
 
 from bp_zoo.data.preprocess import Preprocessing
-from bp_zoo.errors import ZooError, first_line, require_extra
-from bp_zoo.evaluation.history import CONFIG_KEY
-from bp_zoo.files import replacing
-from bp_zoo.models.names import class_names, load_model, stored_config
+from bp_zoo.models.names import class_names, load_model, parse_model, stored_config
+from bp_zoo.utils.errors import ZooError, first_line, require_extra
+from bp_zoo.utils.files import replacing
 
 MAX_SIDE = 4096
 
@@ -35,13 +34,15 @@ def export_onnx(model: str | Path, file: str | Path, *, size: int | tuple[int, i
         raise ZooError(f"each side must be from 1 to {MAX_SIDE} pixels")
     if Path(file).suffix.lower() != ".onnx":
         raise ZooError(f"{file} must end in .onnx")
-    network = load_model(model, exportable=True).eval()
-    preprocessing = Preprocessing.of(network).as_cfg()
-    channels, *own_sides = preprocessing["input_size"]
-    preprocessing["input_size"] = [channels, *(sides or own_sides)]
-    if scales := stored_config(model).get(CONFIG_KEY, {}).get("scales"):
-        preprocessing["pixel_range"] = {kind: scale[:2] for kind, scale in scales.items()}
-    x = torch.randn(3, *preprocessing["input_size"], generator=torch.Generator().manual_seed(0))
+    spec = parse_model(model)
+    network = load_model(spec, exportable=True).eval()
+    cfg = Preprocessing.of(network).as_cfg()
+    if sides:
+        cfg["input_size"][1:] = sides
+    preprocessing = dict(cfg)
+    if (training_data := stored_config(spec).get("training_data")) and training_data["scales"]:
+        preprocessing["pixel_range"] = {kind: scale[:2] for kind, scale in training_data["scales"].items()}
+    x = torch.randn(3, *cfg["input_size"], generator=torch.Generator().manual_seed(0))
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     try:
         with warnings.catch_warnings(action="ignore"):

@@ -1,37 +1,45 @@
 """`publish`: trained weights to the Hugging Face Hub, one repository and one commit for each."""
 
-import hashlib
 import shutil
 import tempfile
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import NotRequired, TypedDict
 
 import torch
 from huggingface_hub import CommitOperationAdd, HfApi, get_token, hf_hub_download
 from huggingface_hub.errors import HfHubHTTPError, RepositoryNotFoundError
 from huggingface_hub.utils import HFValidationError, validate_repo_id
+from huggingface_hub.utils.sha import git_hash
 
-from bp_zoo.console import note
+from bp_zoo.analysis.records import Records
 from bp_zoo.data.cache import writing
 from bp_zoo.data.known import KNOWN
 from bp_zoo.data.labels import imagenet_classes
-from bp_zoo.errors import ZooError, first_line, some
 from bp_zoo.evaluation.classifier import Classifier
-from bp_zoo.evaluation.history import CONFIG_KEY, HASHES, kept_hashes
-from bp_zoo.files import replacing, sha256, write_json, write_text
+from bp_zoo.evaluation.history import HASHES, kept_hashes
 from bp_zoo.hub.cards import recipe_file, trained_card
 from bp_zoo.hub.weights import Weight, find_weight, record
-from bp_zoo.leaderboard.records import Records
 from bp_zoo.models.folder import CONFIG, WEIGHTS
-from bp_zoo.models.index import SHIPPED, Entry, checkout, read_index
 from bp_zoo.models.resnet import ARCHITECTURES
+from bp_zoo.schema.index import SHIPPED, Entry, checkout, read_index
 from bp_zoo.training.run_folder import refuse_foreign
+from bp_zoo.utils.console import note
+from bp_zoo.utils.errors import ZooError, first_line, some
+from bp_zoo.utils.files import replacing, sha256, write_json, write_text
 
 FILES = (WEIGHTS, CONFIG, "README.md", "recipe.toml")
 TIMEOUT = 15
+
+
+class Publication(TypedDict):
+    name: str
+    repo: str
+    status: str  # published, updated or unchanged; or written, in a dry run
+    commit: NotRequired[str]
+    folder: NotRequired[str]  # in a dry run
 
 
 def publish(
@@ -44,7 +52,7 @@ def publish(
     replace: bool = False,
     dry_run: bool = False,
     out: str | Path = "hub-export",
-) -> list[dict[str, Any]]:
+) -> list[Publication]:
     """Publish run folders or indexed weights, by default every shipped one, and pin them in the index.
 
     Returns `name`, `repo`, `status` and `commit` for each; with `dry_run`, `folder` under `out` instead of a commit.
@@ -59,24 +67,24 @@ def publish(
         _admit(weight, namespace, default, replace)
     if not dry_run and not get_token():
         raise ZooError("no Hub token: run `hf auth login` with a write token, or set HF_TOKEN")
-    results = []
+    results: list[Publication] = []
     for weight in weights:
         _keep_hashes(weight)
         repo = f"{namespace}/{weight.name}"
-        with tempfile.TemporaryDirectory() as scratch:
-            folder = Path(out, weight.name) if dry_run else Path(scratch)
+        if dry_run:
+            folder = Path(out, weight.name)
             _export(weight, repo, folder)
-            _compare(weight, f"local-dir:{folder}")
-            outcome = (
-                {"status": "written", "folder": str(folder)} if dry_run else _upload(repo, folder, private, replace)
-            )
-        if not dry_run:
-            with _explained(repo):
-                for file in (CONFIG, WEIGHTS):
-                    hf_hub_download(repo, file, revision=outcome["commit"])
-            _compare(weight, f"hf-hub:{repo}@{outcome['commit']}")
-            _pin(weight, repo, outcome["commit"], default)
-        results.append({"name": weight.name, "repo": repo} | outcome)
+            results.append({"name": weight.name, "repo": repo, "status": "written", "folder": str(folder)})
+            continue
+        with tempfile.TemporaryDirectory() as scratch:
+            _export(weight, repo, Path(scratch))
+            status, commit = _upload(repo, Path(scratch), private, replace)
+        with _explained(repo):
+            for file in (CONFIG, WEIGHTS):
+                hf_hub_download(repo, file, revision=commit)
+        _compare(weight, f"hf-hub:{repo}@{commit}")
+        _pin(weight, repo, commit, default)
+        results.append({"name": weight.name, "repo": repo, "status": status, "commit": commit})
     return results
 
 
@@ -101,7 +109,7 @@ def _admit(weight: Weight, namespace: str, default: bool, replace: bool) -> None
 
 def _keep_hashes(weight: Weight) -> None:
     """The hashes of the training images are not uploaded. On this machine, the published model still finds them."""
-    stored, hashes = weight.entry["config"].get(CONFIG_KEY), weight.file.with_name(HASHES)
+    stored, hashes = weight.entry["config"].get("training_data"), weight.file.with_name(HASHES)
     if stored and hashes.exists():
         with writing(kept_hashes(stored)) as scratch:
             shutil.copyfile(hashes, scratch)
@@ -115,12 +123,13 @@ def _export(weight: Weight, repo: str, folder: Path) -> None:
     write_json(folder / CONFIG, weight.entry["config"])
     with replacing(folder / WEIGHTS) as scratch:
         shutil.copyfile(weight.file, scratch)
+    _compare(weight, f"local-dir:{folder}")
 
 
 def _compare(weight: Weight, copy: str) -> None:
     """Check that a copy has the weight's bytes, classes and logits."""
     original, other = Classifier(weight.source), Classifier(copy)
-    channels, height, width = original.preprocessing.framing.input_size
+    channels, height, width = original.preprocessing.transform.input_size
     generator = torch.Generator().manual_seed(0)
     pixels = torch.randint(256, (2, height, width, channels), generator=generator, dtype=torch.uint8).to(other.device)
     same = other.facts["sha256"] == weight.entry["sha256"] and other.classes == original.classes
@@ -149,10 +158,11 @@ def _explained(repo: str) -> Iterator[None]:
 
 def _hub_checksum(path: Path, large: bool) -> str:
     """The Hub knows a large file by its SHA-256, and any other as git does."""
-    return sha256(path) if large else hashlib.sha1(b"blob %d\0" % path.stat().st_size + path.read_bytes()).hexdigest()
+    return sha256(path) if large else git_hash(path.read_bytes())
 
 
-def _upload(repo: str, folder: Path, private: bool, replace: bool) -> dict[str, Any]:
+def _upload(repo: str, folder: Path, private: bool, replace: bool) -> tuple[str, str]:
+    """Return the status and the commit."""
     api = HfApi()
     with _explained(repo):
         try:
@@ -172,11 +182,11 @@ def _upload(repo: str, folder: Path, private: bool, replace: bool) -> dict[str, 
         if WEIGHTS not in same and set(there) - {".gitattributes"} and not replace:
             raise ZooError(f"{repo} holds other weights or files; give another --tag, or --replace")
         if not (changed := [name for name in FILES if name not in same]):
-            return {"status": "unchanged", "commit": info.sha}
+            return "unchanged", str(info.sha)
         operations = [CommitOperationAdd(name, folder / name) for name in changed]
         message = f"Publish {', '.join(changed)}"
         commit = api.create_commit(repo, operations, commit_message=message, parent_commit=info.sha)
-    return {"status": "updated" if WEIGHTS in there else "published", "commit": commit.oid}
+    return "updated" if WEIGHTS in there else "published", commit.oid
 
 
 def _pin(weight: Weight, repo: str, commit: str, default: bool) -> None:

@@ -4,19 +4,20 @@ import re
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from safetensors.torch import load_file
 
 from bp_zoo.data.known import KNOWN
-from bp_zoo.errors import ZooError
 from bp_zoo.evaluation.evaluate import evaluate
-from bp_zoo.files import read_json, sha256, write_json, write_tensors
 from bp_zoo.models.folder import CONFIG, WEIGHTS
-from bp_zoo.models.index import FORMAT, SHIPPED, Entry, read_index, writable_index
 from bp_zoo.models.loading import GRAFT_PREFIX
-from bp_zoo.models.names import full_name, load_model, weights_file
+from bp_zoo.models.names import full_name, load_model, parse_model, weights_file
+from bp_zoo.schema.formats import FORMAT
+from bp_zoo.schema.index import SHIPPED, Entry, read_index, writable_index
+from bp_zoo.schema.run import RunRecord
 from bp_zoo.training.run_folder import RunFolder
+from bp_zoo.utils.errors import ZooError
+from bp_zoo.utils.files import read_json, sha256, write_json, write_tensors
 
 TAG = re.compile(r"[a-z0-9]+([_-][a-z0-9]+)*")
 
@@ -31,11 +32,12 @@ class Weight:
     source: str
 
 
-def default_tag(run: dict[str, Any]) -> str:
+def default_tag(run: RunRecord) -> str:
     """The data set's name, the block's options, and the seed unless it is 0."""
     dataset = "in1k" if run["dataset"] == "imagenet" else run["dataset"].rpartition("/")[2]
     words = [dataset, *(f"{key}-{value}" for key, value in run["options"].items())]
-    words += [f"seed{run['seed']}"] * bool(run["seed"])
+    if run["seed"]:
+        words.append(f"seed{run['seed']}")
     return re.sub(r"[^a-z0-9-]+", "_", "_".join(words).lower()).strip("_-")
 
 
@@ -54,7 +56,7 @@ def from_run(folder: RunFolder, tag: str | None = None) -> Weight:
     return Weight(f"{run['architecture']}.{tag}", entry, file, f"local-dir:{folder.model}")
 
 
-def licence(run: dict[str, Any]) -> str:
+def licence(run: RunRecord) -> str:
     """That of the weights which the run started from, or else the project's."""
     return (run["base"].get("license") or "unknown") if run["base"] else "apache-2.0"
 
@@ -62,13 +64,13 @@ def licence(run: dict[str, Any]) -> str:
 def find_weight(name: str | Path, tag: str | None = None) -> Weight:
     """The weight of a run folder, or an indexed one by name."""
     path = Path(str(name).removeprefix("local-dir:")).expanduser()
-    for folder in map(RunFolder, (path, path.parent) if path.name == "model" else (path,)):
-        if folder.description.exists():
+    for folder in (RunFolder(path), RunFolder(path.parent)):
+        if path in (folder.path, folder.model) and folder.description_file.exists():
             return from_run(folder, tag)
-    name = full_name(str(name))
+    name = full_name(parse_model(str(name)))
     if not (entry := read_index().get(name)):
-        graft = "a graft's attention is untrained, and " * (f".{GRAFT_PREFIX}" in name)
-        raise ZooError(f"{graft}{name} is neither a run folder nor one of the zoo's trained weights")
+        reason = f"{name} is neither a run folder nor one of the zoo's trained weights"
+        raise ZooError(f"a graft's attention is untrained, and {reason}" if f".{GRAFT_PREFIX}" in name else reason)
     if tag is not None:
         raise ZooError(f"--tag names a run's weights, and {name} has its name already")
     file = weights_file(load_model(name))
@@ -80,9 +82,10 @@ def find_weight(name: str | Path, tag: str | None = None) -> Weight:
 def record(name: str, entry: Entry) -> Path:
     """Write an entry to the index, and return its file. A new default takes the place of the architecture's old one."""
     folder, architecture = writable_index(), name.partition(".")[0]
-    for other, old in read_index().items() if entry.get("default") else ():
-        if other != name and other.startswith(f"{architecture}.") and old.pop("default", False):
-            write_json(folder / f"{other}.json", old)
+    if entry.get("default"):
+        for other, old in read_index().items():
+            if other != name and other.startswith(f"{architecture}.") and old.pop("default", False):
+                write_json(folder / f"{other}.json", old)
     write_json(folder / f"{name}.json", entry)
     return folder / f"{name}.json"
 
@@ -104,8 +107,14 @@ def ship(folder: RunFolder, index: Path = SHIPPED) -> str:
         [score] = evaluate(scratch, run["dataset"])
     if score["data_digest"] != run["data_digest"]:
         raise ZooError(f"{score['data']} is not the {run['data']['test']} that the run was scored on")
-    figures = ("top1", "top5", "sha256")
-    run = run | {key: score[key] for key in (*figures, "hits")} | {"as_trained": {key: run[key] for key in figures}}
     write_tensors(file, tensors, {"format": "pt"})
-    write_json(file.with_suffix(".json"), weight.entry | {"sha256": score["sha256"], "run": run})
+    shipped: RunRecord = {
+        **run,
+        "top1": score["top1"],
+        "top5": score["top5"],
+        "sha256": sha256(file),
+        "hits": score["hits"],
+        "as_trained": {"top1": run["top1"], "top5": run["top5"], "sha256": run["sha256"]},
+    }
+    write_json(file.with_suffix(".json"), {**weight.entry, "sha256": shipped["sha256"], "run": shipped})
     return weight.name

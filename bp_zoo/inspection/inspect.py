@@ -3,23 +3,23 @@
 import os
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Unpack
+from typing import Unpack
 
 import pandas as pd
 
 from bp_zoo.data.fingerprints import checked
 from bp_zoo.data.image_set import ImageSet
-from bp_zoo.data.options import DataKeywords, DataOptions
 from bp_zoo.data.partition import Partition, partition
 from bp_zoo.data.source import Source
 from bp_zoo.data.sources import is_name, open_source
 from bp_zoo.data.split_names import WHOLE
 from bp_zoo.data.tree import SOURCE_SUFFIX
 from bp_zoo.data.walk import is_own_picture
-from bp_zoo.errors import ZooError
-from bp_zoo.files import write_json, write_text
 from bp_zoo.inspection.report import report
-from bp_zoo.text import printable, spreadsheet
+from bp_zoo.schema.data_options import DataKeywords, DataOptions
+from bp_zoo.utils.errors import ZooError
+from bp_zoo.utils.files import write_json, write_text
+from bp_zoo.utils.text import printable, spreadsheet
 
 USUAL_SPLITS = ("train", "val", "test")
 
@@ -101,7 +101,7 @@ def _write_table(table: pd.DataFrame, file: Path, data: str | Path, source: Sour
     if odd := [name for name in table["file"] if printable(name) != name]:
         raise ZooError(f"the name {odd[0]!a} is not UTF-8 text on one line, so no table can hold it; rename it")
     blob, name = sets[0].blobs[0], sets[0].files[0]
-    origin: dict[str, Any] = {}
+    origin: dict[str, object] = {}
     if not blob.member:  # a file of its own on this machine
         origin["path"] = _relative(Path(blob.file.removesuffix(name)), file)
     else:

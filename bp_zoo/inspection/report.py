@@ -12,8 +12,8 @@ from bp_zoo.data.labels import in_natural_order
 from bp_zoo.data.partition import Partition
 from bp_zoo.data.source import Source
 from bp_zoo.data.summary import conflicts_in_words, near_copies_in_words, scales_in_words, score_in_words
-from bp_zoo.errors import some
-from bp_zoo.text import printable
+from bp_zoo.utils.errors import some
+from bp_zoo.utils.text import printable
 
 MAX_CLASSES = 100
 DEPTHS = {"1": "black and white", "L": "8-bit grey", "RGB": "8-bit RGB", "P": "palette"}

@@ -1,1 +1,1 @@
-"""Recorded results, and everything that is generated from them."""
+"""Scoring the zoo again, and writing the files that are generated from its records."""

@@ -4,12 +4,12 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from bp_zoo.files import write_text
+from bp_zoo.analysis.boards import Board
+from bp_zoo.analysis.records import Records
 from bp_zoo.hub.cards import zoo_cards
-from bp_zoo.leaderboard.boards import Board
-from bp_zoo.leaderboard.records import Records
-from bp_zoo.leaderboard.tables import BRIEF, as_markdown
-from bp_zoo.text import markdown
+from bp_zoo.reporting.tables import BRIEF, as_markdown
+from bp_zoo.utils.files import write_text
+from bp_zoo.utils.text import markdown
 
 GENERATED = re.compile(r"(<!-- generated: (\w+) -->\n)(.*?)(<!-- end -->)", re.DOTALL)
 
@@ -28,8 +28,10 @@ def project_files(root: Path, boards: Sequence[Board]) -> dict[Path, str]:
     ranked = [board for board in boards if board.ranked]
     sections = {"boards": "\n".join(map(_summary, ranked)), "headline": ""}
     if ranked:
-        lead = max(ranked, key=lambda board: sum(row["seeds"] ** 2 for row in board.rows))  # seeds before breadth
-        sections["headline"] = f"{_summary(lead)}\n![The board in plots](leaderboard/plots/{lead.key}.png)\n"
+        headline = max(
+            ranked, key=lambda board: sum(row["seeds"] ** 2 for row in board.trained)
+        )  # seeds before breadth
+        sections["headline"] = f"{_summary(headline)}\n![The board in plots](leaderboard/plots/{headline.key}.png)\n"
     files = {
         root / "model_cards" / f"{name}.md": card
         for name, card in zoo_cards(Records(root / "leaderboard"), boards).items()

@@ -5,29 +5,32 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple, Unpack
+from typing import Final, NamedTuple, Unpack, cast
 
 import pandas as pd
-from torch import nn
 
-from bp_zoo.attention import PAPER_BLOCKS, PLAIN
-from bp_zoo.console import note
-from bp_zoo.data.options import DataKeywords, DataOptions
-from bp_zoo.errors import Unreachable, ZooError, some
+from bp_zoo.analysis.boards import Board, make_boards
+from bp_zoo.analysis.records import Records
+from bp_zoo.analysis.rows import speed_key
+from bp_zoo.attention import PAPER_BLOCKS
 from bp_zoo.evaluation.evaluate import evaluate
-from bp_zoo.evaluation.speed import Subject, measure_speeds
-from bp_zoo.leaderboard.boards import Board, make_boards, speed_subject
+from bp_zoo.evaluation.speed import TimedModel, measure_speeds
 from bp_zoo.leaderboard.project import write_project_files
-from bp_zoo.leaderboard.records import Record, Records
-from bp_zoo.leaderboard.report import as_frame, write_report
-from bp_zoo.machine import versions
-from bp_zoo.models.index import checkout, read_index
-from bp_zoo.models.names import full_name, load_model
-from bp_zoo.models.resnet import ARCHITECTURES, architecture
+from bp_zoo.models.names import full_name, load_model, parse_model
+from bp_zoo.models.resnet import ARCHITECTURES
+from bp_zoo.reporting.report import as_frame, write_report
+from bp_zoo.schema.data_options import DataKeywords, DataOptions
+from bp_zoo.schema.formats import FORMAT
+from bp_zoo.schema.index import checkout, read_index
+from bp_zoo.schema.model import PLAIN, architecture
+from bp_zoo.schema.score import ScoreRecord
 from bp_zoo.training.run_folder import finished_runs, refuse_foreign
+from bp_zoo.utils.console import note
+from bp_zoo.utils.errors import Unreachable, ZooError, some
+from bp_zoo.utils.machine import versions
 
 TOLERANCE = 2  # images: another processor rounds differently
-EXACT = ("params", "macs", "sha256", "data_digest")
+EXACT: Final = ("params", "macs", "sha256", "data_digest")
 
 
 @dataclass(frozen=True)
@@ -54,7 +57,9 @@ def zoo_models() -> dict[str, list[str]]:
     """Every trained weight, and the ResNet-18 and ResNet-50 variants at their default tags, by data set."""
     models: dict[str, list[str]] = defaultdict(list)
     for backbone in ("resnet18", "resnet50"):
-        models["imagenet"] += [full_name(architecture(backbone, block)) for block in (PLAIN, *PAPER_BLOCKS)]
+        models["imagenet"] += [
+            full_name(parse_model(architecture(backbone, block))) for block in (PLAIN, *PAPER_BLOCKS)
+        ]
     for name, entry in read_index().items():
         if entry["run"]["architecture"] in ARCHITECTURES:  # a user's own block may not be loaded
             models[entry["run"]["dataset"]].append(name)
@@ -92,7 +97,7 @@ def update_leaderboard(
     new_runs = [run.public_record() for path in runs for run in finished_runs(Path(path))]
     recorded = {(score["dataset"], score["model"]): score for score in records.scores()}
     own = records.is_own() or (bool(models) and not records.folder.exists())
-    wanted = [Evaluation(data, given, [full_name(model) for model in models])] if data and models else []
+    wanted = [Evaluation(data, given, [full_name(parse_model(model)) for model in models])] if data and models else []
     if evaluate_again and not models:
         wanted = _wanted(recorded, {} if own else zoo_models(), data, given)
     kept: dict[str, str] = {}
@@ -119,7 +124,7 @@ def update_leaderboard(
 
 
 def _wanted(
-    recorded: dict[tuple[str, str], Record], zoo: dict[str, list[str]], data: str | None, given: DataOptions
+    recorded: dict[tuple[str, str], ScoreRecord], zoo: dict[str, list[str]], data: str | None, given: DataOptions
 ) -> list[Evaluation]:
     """Rows that were scored on the same images are scored together again: which images are left out depends on that."""
     rows = [(dataset, model) for dataset, models in zoo.items() for model in models] + list(recorded)
@@ -129,18 +134,18 @@ def _wanted(
     evaluations: dict[tuple[str, str], Evaluation] = {}
     for dataset, model in dict.fromkeys(rows):
         if data in (None, dataset):
-            score = recorded.get((dataset, model), {})
-            options = given.over(DataOptions.given(score.get("data_options", {})))
-            key = dataset, score.get("data_digest", "")
+            score = recorded.get((dataset, model))
+            options = given.over(DataOptions.given(score["data_options"])) if score else given
+            key = dataset, score["data_digest"] if score else ""
             evaluations.setdefault(key, Evaluation(dataset, options, [])).models.append(model)
     return list(evaluations.values())
 
 
-def _scored(wanted: list[Evaluation], kept: dict[str, str], strict: bool) -> Iterator[Record]:
+def _scored(wanted: list[Evaluation], kept: dict[str, str], strict: bool) -> Iterator[ScoreRecord]:
     for dataset, options, names in wanted:
         try:
-            scores = evaluate(names, dataset, **options.changed())
-            yield from (score | {"dataset": dataset, "versions": versions()} for score in scores)
+            for score in evaluate(names, dataset, **cast(DataKeywords, options.changed())):
+                yield {"format": FORMAT, **score, "dataset": dataset, "versions": versions()}
         except Unreachable as error:
             if strict:
                 raise
@@ -148,21 +153,25 @@ def _scored(wanted: list[Evaluation], kept: dict[str, str], strict: bool) -> Ite
             note(f"{dataset} keeps its recorded rows, not scored again: {error}")
 
 
-def _moves(score: Record, old: Record) -> list[str]:
+def _moves(score: ScoreRecord, old: ScoreRecord) -> list[str]:
     """How a score differs from its record by more than rounding."""
-    moved = [key for key in EXACT if score[key] != old[key]]
-    moved += [key for key in ("top1", "top5") if round(abs(score[key] - old[key]) * old["images"] / 100) > TOLERANCE]
-    return [f"{score['model']}: {key} is {score[key]}, recorded {old[key]}" for key in moved]
+    moves = [f"{key} is {score[key]}, recorded {old[key]}" for key in EXACT if score[key] != old[key]]
+    for metric in ("top1", "top5"):
+        if round(abs(score[metric] - old[metric]) * old["images"] / 100) > TOLERANCE:
+            moves.append(f"{metric} is {score[metric]}, recorded {old[metric]}")
+    return [f"{score['model']}: {move}" for move in moves]
 
 
-def _supersedes(score: Record, old: Record | None) -> bool:
-    if old and score["images"] + score["left_out"] < old["images"] + old.get("left_out", 0):
+def _supersedes(score: ScoreRecord, old: ScoreRecord | None) -> bool:
+    if old and score["images"] + score["left_out"] < old["images"] + old["left_out"]:
         note(f"{score['model']} keeps its recorded row: that is on {old['data']}, and here is only {score['data']}")
         return False
-    return not old or any(score[key] != old[key] for key in (*EXACT, "top1", "top5", "preprocessing"))
+    if not old or any(score[key] != old[key] for key in EXACT):
+        return True
+    return any(score[key] != old[key] for key in ("top1", "top5", "preprocessing"))
 
 
-def _check(scores: list[Record], recorded: dict[tuple[str, str], Record]) -> None:
+def _check(scores: list[ScoreRecord], recorded: dict[tuple[str, str], ScoreRecord]) -> None:
     if not scores:
         raise ZooError("nothing was checked, because no data set could be reached")
     problems = []
@@ -177,17 +186,12 @@ def _check(scores: list[Record], recorded: dict[tuple[str, str], Record]) -> Non
     note(f"{len(scores)} recorded rows hold, to within {TOLERANCE} images")
 
 
-def _model_of(record: Record) -> nn.Module:
-    if "seed" in record:
-        return load_model(record["architecture"], pretrained=False, num_classes=record["classes"], **record["options"])
-    return load_model(record["model"])
-
-
 def _measure(records: Records) -> None:
-    subjects = {}
-    for record in records.runs() + records.scores():
-        size = record["preprocessing"]["input_size"]
-        name = speed_subject(record["architecture"], record["options"], size[1], record["params"])
-        subjects[name] = Subject(partial(_model_of, record), size)
-    for name, speed in measure_speeds(subjects).items():
-        records.put_speed({"subject": name} | speed)
+    models = {}
+    for run in records.runs():
+        build = partial(load_model, run["architecture"], pretrained=False, num_classes=run["classes"], **run["options"])
+        models[speed_key(run)] = TimedModel(build, run["preprocessing"]["input_size"])
+    for score in records.scores():
+        models[speed_key(score)] = TimedModel(partial(load_model, score["model"]), score["preprocessing"]["input_size"])
+    for key, speed in measure_speeds(models).items():
+        records.put_speed({"format": FORMAT, "subject": key, **speed})

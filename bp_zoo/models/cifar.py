@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from timm.models._features import feature_take_indices
 from timm.models.resnet import BasicBlock, Bottleneck, ResNet
 from torch import Tensor, nn
 
-from bp_zoo.errors import ZooError
+from bp_zoo.utils.errors import ZooError
+from bp_zoo.utils.private import feature_take_indices
 
 NARROW = (16, 32, 64)
 CIFAR_BACKBONES: dict[str, dict[str, Any]] = {

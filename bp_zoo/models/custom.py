@@ -8,10 +8,11 @@ from pathlib import Path
 
 import timm
 
-from bp_zoo.attention import BLOCKS, PLAIN, Attention, Block
+from bp_zoo.attention import BLOCKS, Attention, BlockInfo
 from bp_zoo.attention.placements import BRANCH, Placement
-from bp_zoo.errors import ZooError, some
-from bp_zoo.models.resnet import BACKBONES, architecture, register_variants
+from bp_zoo.models.resnet import BACKBONES, register_variants
+from bp_zoo.schema.model import PLAIN, architecture
+from bp_zoo.utils.errors import ZooError, some
 
 VARIABLE = "BP_ZOO_BLOCKS"
 
@@ -25,7 +26,7 @@ def register_block(name: str, layer: type[Attention], placement: Placement = BRA
     if taken := [model for backbone in BACKBONES if timm.is_model(model := architecture(backbone, name))]:
         raise ZooError(f"the name {name} is taken: timm already has {some(taken, 1)}")
     summary = (layer.__doc__ or "").strip().partition("\n")[0]
-    BLOCKS[name] = Block(layer, name, summary, "", placement)
+    BLOCKS[name] = BlockInfo(layer, name, summary, "", placement)
     register_variants(name)
 
 

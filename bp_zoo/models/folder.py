@@ -4,12 +4,12 @@ import json
 from pathlib import Path
 from typing import Any
 
-from timm.models._hub import save_config_for_hf
 from torch import nn
 
-from bp_zoo.errors import ZooError
-from bp_zoo.files import read_json, replacing, write_tensors
 from bp_zoo.models.loading import attention_is_untrained
+from bp_zoo.utils.errors import ZooError
+from bp_zoo.utils.files import read_json, replacing, write_tensors
+from bp_zoo.utils.private import save_config_for_hf, uncompiled
 
 WEIGHTS, CONFIG = "model.safetensors", "config.json"
 UNTRAINED = "its attention is untrained, and the accuracy is the backbone's"
@@ -22,7 +22,7 @@ def save_model(model: nn.Module, folder: str | Path, classes: list[str] | None =
 
     The model may be compiled, channels-last or on any device. `extra` goes into config.json.
     """
-    inner: Any = getattr(model, "_orig_mod", model)
+    inner: Any = uncompiled(model)
     if classes is not None and len(classes) != inner.num_classes:
         raise ZooError(f"{len(classes)} class names were given for a model with {inner.num_classes} outputs")
     folder = Path(folder)

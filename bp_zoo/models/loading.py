@@ -4,8 +4,8 @@ import torch
 from torch import Tensor, nn
 
 from bp_zoo.attention import Attention, Head, Replacement
-from bp_zoo.errors import ZooError, some
-from bp_zoo.models.placement import attention_blocks
+from bp_zoo.models.insertion import attention_blocks
+from bp_zoo.utils.errors import ZooError, some
 
 GRAFT_PREFIX = "graft_"
 
@@ -38,7 +38,9 @@ def neutral_start(block: Attention) -> dict[str, float]:
     """Make a placed block a constant factor, and return what to divide which of the backbone's weights by."""
     gain = block.neutralise()
     if gain != 1 and not block.compensators:
-        raise ZooError(f"{type(block).__name__} starts as a factor of {gain}, which nothing at its place can undo")
+        raise ZooError(
+            f"{type(block).__name__} starts as a factor of {gain}, which nothing at its insertion point can undo"
+        )
     return dict.fromkeys(block.compensators, gain)
 
 

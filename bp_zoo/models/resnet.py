@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 from timm.models import (
+    DefaultCfg,
     PretrainedCfg,
     build_model_with_cfg,
     generate_default_cfgs,
@@ -14,36 +15,32 @@ from timm.models import (
     register_notrace_module,
     resolve_pretrained_cfg,
 )
-from timm.models._input import update_model_args
 from torch import nn
 
-from bp_zoo.attention import BLOCKS, PAPER_BLOCKS, PLAIN, find_block
-from bp_zoo.errors import ZooError, some
+from bp_zoo.attention import BLOCKS, PAPER_BLOCKS, find_block
 from bp_zoo.models import tags
 from bp_zoo.models.cifar import CIFAR_BACKBONES, CifarResNet
-from bp_zoo.models.index import local_file, read_index
+from bp_zoo.models.insertion import build_blocks
 from bp_zoo.models.loading import prepare_weights
-from bp_zoo.models.placement import build_blocks
+from bp_zoo.schema.index import local_file, read_index
+from bp_zoo.schema.model import PLAIN, Options, architecture
+from bp_zoo.utils.errors import ZooError, some
+from bp_zoo.utils.private import update_model_args
 
 BACKBONES = ("resnet18", "resnet34", "resnet50", "resnet101", *CIFAR_BACKBONES)
 ANY_RESNET = "attention_resnet"
 
 ARCHITECTURES: dict[str, tuple[str, str]] = {}  # each name registered here, with its backbone and block
-default_cfgs: dict[str, Any] = {}  # timm looks for this name
+default_cfgs: dict[str, DefaultCfg] = {}  # timm looks for this name
 _index = read_index()
 
 
-def architecture(backbone: str, block: str) -> str:
-    """The timm name of a backbone with a block."""
-    return backbone if block == PLAIN else f"{backbone}_{block}"
-
-
 def parts_of(name: str) -> tuple[str, str]:
-    """The backbone and the block of an architecture. Any that is not the zoo's counts as plain."""
+    """Return the backbone and the block of an architecture. Any that is not the zoo's counts as plain."""
     return ARCHITECTURES.get(name, (name, PLAIN))
 
 
-def _construct(backbone: str, block: str, options: dict[str, Any], **kwargs: Any) -> nn.Module:
+def _construct(backbone: str, block: str, options: Options, **kwargs: Any) -> nn.Module:
     # The backbone is complete before the first block draws a random number, so a seed gives every block the
     # same backbone, and timm's initialisation of convolutions never reaches into a block.
     if backbone in CIFAR_BACKBONES:
@@ -51,13 +48,13 @@ def _construct(backbone: str, block: str, options: dict[str, Any], **kwargs: Any
     else:
         model = model_entrypoint(backbone)(pretrained=False, **kwargs)
     if block != PLAIN:
-        for slot, attention in build_blocks(model, block, options):
-            slot.install(attention)
+        for point, attention in build_blocks(model, block, options):
+            point.install(attention)
     return model
 
 
-def _trained_arguments(name: str, kwargs: dict[str, Any]) -> dict[str, Any] | None:
-    """The arguments with which the requested weights were trained, or None if their attention is untrained."""
+def _trained_arguments(name: str, kwargs: dict[str, Any]) -> Options | None:
+    """Return the arguments with which the requested weights were trained, or None if their attention is untrained."""
     cfg = resolve_pretrained_cfg(name, kwargs.get("pretrained_cfg"))
     if cfg.source:
         return kwargs.get("pretrained_model_args", {})
@@ -132,7 +129,8 @@ def attention_resnet(
 
 def register_variants(block: str) -> None:
     """Register a block on every backbone. The plain ImageNet backbones are timm's own."""
-    for backbone in CIFAR_BACKBONES if block == PLAIN else BACKBONES:
+    backbones = CIFAR_BACKBONES if block == PLAIN else BACKBONES
+    for backbone in backbones:
         _register_variant(backbone, block)
     if block not in (PLAIN, *PAPER_BLOCKS):
         register_notrace_module(BLOCKS[block].layer)  # timm's FX feature extractor takes it whole

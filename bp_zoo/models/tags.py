@@ -1,12 +1,13 @@
 """Pretrained configurations: which weights each architecture has, and how their input is prepared."""
 
 from dataclasses import replace
+from typing import Any
 
 from timm.models import PretrainedCfg, get_pretrained_cfg
 
 from bp_zoo.models.cifar import CIFAR_BACKBONES
-from bp_zoo.models.index import Entry, local_file
 from bp_zoo.models.loading import GRAFT_PREFIX
+from bp_zoo.schema.index import Entry, local_file
 
 GRAFTED_BACKBONES = ("resnet18", "resnet34", "resnet50")
 GRAFT_SOURCES = ("a1_in1k", "tv_in1k")  # the first is the default
@@ -23,8 +24,10 @@ def untrained(backbone: str) -> PretrainedCfg:
 
 def grafts(backbone: str) -> dict[str, PretrainedCfg]:
     """timm's own weights for the backbone, by the tag under which they are grafted."""
+    if backbone not in GRAFTED_BACKBONES:
+        return {}
     cfgs = {}
-    for tag in GRAFT_SOURCES if backbone in GRAFTED_BACKBONES else ():
+    for tag in GRAFT_SOURCES:
         source = get_pretrained_cfg(f"{backbone}.{tag}")
         assert source is not None
         cfgs[GRAFT_PREFIX + tag] = replace(
@@ -39,7 +42,8 @@ def grafts(backbone: str) -> dict[str, PretrainedCfg]:
 def trained(name: str, entry: Entry) -> PretrainedCfg:
     """The configuration of an indexed weight. A local file comes before the Hub."""
     config = entry["config"]
-    fields = config["pretrained_cfg"] | {key: config.get(key) for key in ("label_names", "label_descriptions")}
+    labels = {key: config.get(key) for key in ("label_names", "label_descriptions")}
+    fields: dict[str, Any] = config["pretrained_cfg"] | labels
     if path := local_file(name):
         fields["file"] = str(path)
     elif pin := entry.get("hub"):

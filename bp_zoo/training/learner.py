@@ -5,20 +5,18 @@ from collections import defaultdict
 from contextlib import nullcontext
 from typing import Any
 
-import numpy as np
 import torch
-import torch.nn.functional as F
 from accelerate import Accelerator
-from timm.data import Mixup
 from timm.utils import ModelEmaV3
 from torch import Tensor, nn
 
 from bp_zoo.data.preprocess import Preprocessing
-from bp_zoo.machine import computing_in
-from bp_zoo.models.placement import attention_blocks
-from bp_zoo.training.batches import MIX, MODEL, Piece, stream_seed
+from bp_zoo.models.insertion import attention_blocks
+from bp_zoo.schema.recipe import Recipe
+from bp_zoo.training.batches import MODEL, MicroBatch, stream_seed
 from bp_zoo.training.cpu_operators import CpuOperators
-from bp_zoo.training.recipe import Recipe
+from bp_zoo.training.tasks import find_task
+from bp_zoo.utils.machine import computing_in
 
 
 def make_optimizer(model: Any, recipe: Recipe) -> torch.optim.Optimizer:
@@ -36,7 +34,7 @@ def make_optimizer(model: Any, recipe: Recipe) -> torch.optim.Optimizer:
     grouped = defaultdict(list)
     for p in model.parameters():
         decays = p not in exempt and (recipe.decay_norms or p.ndim > 1)
-        grouped[peaks.get(p, recipe.lr), recipe.weight_decay * decays].append(p)
+        grouped[peaks.get(p, recipe.lr), recipe.weight_decay if decays else 0.0].append(p)
     groups = [{"params": params, "peak": peak, "weight_decay": decay} for (peak, decay), params in grouped.items()]
     if recipe.optimizer == "adamw":
         return torch.optim.AdamW(groups, betas=(recipe.momentum, 0.999), fused=True)
@@ -52,32 +50,31 @@ class Learner:
         self.parallel = accelerator.prepare_model(model)
         self.optimizer = make_optimizer(model, recipe)
         self.scaler = torch.amp.GradScaler(accelerator.device.type, enabled=precision == "fp16")
-        self.mixup = None
-        if recipe.mixes:
-            self.mixup = Mixup(recipe.mixup, recipe.cutmix, label_smoothing=0, num_classes=model.num_classes)
-        blocks = attention_blocks(model).values() if recipe.optimizer == "adamw" else ()
-        self.offset_fed = [matrix for block in blocks for matrix in block.offset_fed()]
+        self.task = find_task(recipe.task)(model, recipe, seed)
+        self.offset_fed = []
+        if recipe.optimizer == "adamw":
+            self.offset_fed = [matrix for block in attention_blocks(model).values() for matrix in block.offset_fed()]
 
     @property
     def reported(self) -> Any:
         """The model that is scored and exported."""
         return self.ema.module if self.ema else self.model
 
-    def step(self, step: int, rate_factor: float, pieces: list[Piece], batch_size: int) -> Tensor:
-        """Learn from this process's pieces of a global batch. Returns their summed loss and their hits."""
+    def _forward(self, images: Tensor) -> Tensor:
+        with computing_in(self.precision, images.device), CpuOperators() if images.is_cpu else nullcontext():
+            return self.parallel(images).float()
+
+    def step(self, step: int, rate_factor: float, micro_batches: list[MicroBatch], batch_size: int) -> Tensor:
+        """Learn from this process's micro-batches of a batch. Return their summed loss and their number correct."""
         self.parallel.train()
         torch.manual_seed(stream_seed(self.seed, MODEL, step, self.accelerator.process_index))
         totals = torch.zeros(2, device=self.accelerator.device)
-        for number, (pixels, labels) in enumerate(pieces, 1):
-            x, target = self.preprocessing.normalise(pixels), labels
-            if self.mixup:
-                np.random.seed(stream_seed(self.seed, MIX, step))  # timm draws from numpy's global stream
-                x, target = self.mixup(x, labels)
-            with self.accelerator.no_sync(self.parallel) if number < len(pieces) else nullcontext():
-                with computing_in(self.precision, x.device), CpuOperators() if x.is_cpu else nullcontext():
-                    logits = self.parallel(x).float()
-                loss = F.cross_entropy(logits, target, reduction="sum", label_smoothing=self.recipe.label_smoothing)
-                # Processes average their gradients, and pieces may differ in size.
+        for number, (pixels, labels) in enumerate(micro_batches, 1):
+            images = self.preprocessing.normalise(pixels)
+            is_last = number == len(micro_batches)
+            with nullcontext() if is_last else self.accelerator.no_sync(self.parallel):
+                loss, logits = self.task(self._forward, images, labels, step)
+                # Processes average their gradients, and micro-batches may differ in size.
                 self.scaler.scale(loss * (self.accelerator.num_processes / batch_size)).backward()
             totals += torch.stack([loss.detach(), (logits.argmax(1) == labels).sum()])
         for matrix in self.offset_fed:
@@ -99,8 +96,8 @@ class Learner:
         if self.ema:
             tensors |= self.ema.module.state_dict(prefix="ema/")
         for name, parameter in self.model.named_parameters():
-            slots = self.optimizer.state.get(parameter, {})
-            tensors |= {f"optimizer/{name}/{slot}": value for slot, value in slots.items() if value is not None}
+            moments = self.optimizer.state.get(parameter, {})
+            tensors |= {f"optimizer/{name}/{key}": value for key, value in moments.items() if value is not None}
         return tensors | {f"scaler/{key}": torch.tensor(value) for key, value in self.scaler.state_dict().items()}
 
     def restore(self, tensors: dict[str, Tensor]) -> None:
@@ -111,9 +108,9 @@ class Learner:
         if self.ema:
             self.ema.module.load_state_dict(part("ema/"))
         for name, parameter in self.model.named_parameters():
-            for slot, value in part(f"optimizer/{name}/").items():
-                # Fused optimisers walk memory in order, so a slot must have its parameter's layout.
-                blank = torch.empty_like(parameter if slot != "step" else value, device=parameter.device)
-                self.optimizer.state[parameter][slot] = blank.copy_(value)
+            for key, value in part(f"optimizer/{name}/").items():
+                # Fused optimisers walk memory in order, so a moment must have its parameter's layout.
+                blank = torch.empty_like(parameter if key != "step" else value, device=parameter.device)
+                self.optimizer.state[parameter][key] = blank.copy_(value)
         if scaler := part("scaler/"):
             self.scaler.load_state_dict({key: value.item() for key, value in scaler.items()})

@@ -15,15 +15,16 @@ from accelerate import Accelerator
 from accelerate.utils import broadcast, gather_object
 from numpy.typing import NDArray
 
-from bp_zoo.console import note, progress
 from bp_zoo.data.preprocess import Pixels, Preprocessing
-from bp_zoo.errors import Stopped, ZooError
-from bp_zoo.evaluation.scoring import accuracy, batch_size, places
-from bp_zoo.machine import batched, computing_in, feeding
-from bp_zoo.training.batches import Batches, cut
+from bp_zoo.evaluation.scoring import batch_size, label_ranks, top_k
+from bp_zoo.schema.run import EpochMetrics
+from bp_zoo.training.batches import Batches, split_batch
 from bp_zoo.training.learner import Learner
 from bp_zoo.training.plan import Plan
 from bp_zoo.training.run_folder import Progress, RunFolder
+from bp_zoo.utils.console import note, progress
+from bp_zoo.utils.errors import Stopped, ZooError
+from bp_zoo.utils.machine import batched, computing_in, feeding
 
 SAVE_SECONDS = 600  # within a long epoch
 
@@ -32,8 +33,9 @@ SAVE_SECONDS = 600  # within a long epoch
 def stop_requests() -> Iterator[threading.Event]:
     """Turn SIGTERM and Ctrl-C into an event, to be acted on between steps."""
     stop = threading.Event()
-    signals = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
-    before = {number: signal.signal(number, lambda *_: stop.set()) for number in signals}
+    before = {}
+    if threading.current_thread() is threading.main_thread():
+        before = {number: signal.signal(number, lambda *_: stop.set()) for number in (signal.SIGINT, signal.SIGTERM)}
     try:
         yield stop
     finally:
@@ -47,13 +49,13 @@ class Loop:
     def __init__(self, plan: Plan, accelerator: Accelerator, precision: str, accumulate: int, readers: int) -> None:
         self.plan, self.accelerator, self.readers = plan, accelerator, readers
         self.learner = Learner(plan.model, plan.recipe, plan.request.seed, accelerator, precision)
-        framing, device = self.learner.preprocessing.framing, accelerator.device
-        self.batches = Batches(plan.images.train, plan.recipe, framing, plan.request.seed, device, readers)
+        transform, device = self.learner.preprocessing.transform, accelerator.device
+        self.batches = Batches(plan.images.train, plan.recipe, transform, plan.request.seed, device, readers)
         self.steps = plan.recipe.epochs * self.batches.per_epoch
         rank, processes = accelerator.process_index, accelerator.num_processes
-        self.positions = cut(self.batches.batch_size, processes * accumulate)[rank::processes]
+        self.positions = split_batch(self.batches.batch_size, processes * accumulate)[rank::processes]
         self.test = Pixels(
-            plan.images.test.take(np.arange(rank, len(plan.images.test), processes)), framing, device, readers
+            plan.images.test.take(np.arange(rank, len(plan.images.test), processes)), transform, device, readers
         )
 
     def run(self, folder: RunFolder, stop: threading.Event) -> Progress:
@@ -79,26 +81,26 @@ class Loop:
         device, readers = self.accelerator.device, self._readers(self.batches.pixels)
         title, main = f"epoch {epoch}/{recipe.epochs}", self.accelerator.is_main_process
         with (
-            closing(feeding(lambda step: self.batches.pieces(step, self.positions), steps, readers, device)) as batches,
+            closing(
+                feeding(lambda step: self.batches.micro_batches(step, self.positions), steps, readers, device)
+            ) as batches,
             progress(title, per_epoch, per_epoch - len(steps), show=main) as advance,
         ):
-            for step, pieces in zip(steps, batches, strict=True):
+            for step, micro_batches in zip(steps, batches, strict=True):
                 factor = recipe.rate_factor(step, self.steps)
-                sums += self.learner.step(step, factor, pieces, size)
+                sums += self.learner.step(step, factor, micro_batches, size)
                 state.step = step + 1
                 advance(1)
                 if state.step % check_every and state.step < steps.stop:
                     continue
                 now = time.monotonic()
                 wishes = sums.new_tensor([stop.is_set(), now - saved > SAVE_SECONDS])
-                loss, hits, stopping, due = self.accelerator.reduce(torch.cat([sums, wishes]), "sum").tolist()
+                loss, correct, stopping, due = self.accelerator.reduce(torch.cat([sums, wishes]), "sum").tolist()
                 sums.zero_()
                 self._require_finite(math.isfinite(loss), "loss", state)
-                state.loss, state.hits, state.seconds = (
-                    state.loss + loss,
-                    state.hits + hits,
-                    state.seconds + now - clock,
-                )
+                state.loss += loss
+                state.correct += correct
+                state.seconds += now - clock
                 clock = now
                 if state.step == steps.stop:
                     self._close_epoch(state, epoch, recipe.lr * factor)
@@ -110,7 +112,7 @@ class Loop:
 
     def _require_finite(self, finite: bool, what: str, state: Progress) -> None:
         if not finite:
-            advice = "lower the recipe's lr or use --precision fp32; the last checkpoint is kept"
+            advice = "the last checkpoint is kept; in a new folder, lower the recipe's lr or use --precision fp32"
             raise ZooError(f"the {what} became non-finite at step {state.step:,}: {advice}")
 
     def _save(self, folder: RunFolder, state: Progress) -> None:
@@ -122,14 +124,21 @@ class Loop:
     def _close_epoch(self, state: Progress, epoch: int, rate: float) -> None:
         for buffer in self.learner.reported.buffers():  # every process scores with the first one's BN statistics
             broadcast(buffer)
-        found, test_loss = self.score(self.learner.reported, self.learner.precision)
+        ranks, test_loss = self.score(self.learner.reported, self.learner.precision)
         seen = self.batches.per_epoch * self.batches.batch_size
-        row = {"epoch": epoch, "lr": rate, "train_loss": round(state.loss / seen, 5)}
-        row |= {"train_top1": round(100 * state.hits / seen, 3), "test_loss": round(test_loss, 5)}
-        row |= {f"test_{key}": value for key, value in accuracy(found).items()}
-        row |= {"test_images": len(found), "seconds": round(state.seconds, 2)}
+        row = EpochMetrics(
+            epoch=epoch,
+            lr=rate,
+            train_loss=round(state.loss / seen, 5),
+            train_top1=round(100 * state.correct / seen, 3),
+            test_loss=round(test_loss, 5),
+            test_top1=top_k(ranks, 1),
+            test_top5=top_k(ranks, 5),
+            test_images=len(ranks),
+            seconds=round(state.seconds, 2),
+        )
         state.metrics.append(row)
-        state.loss = state.hits = state.seconds = 0.0
+        state.loss = state.correct = state.seconds = 0.0
         self.accelerator.log(row, step=epoch)
         self._say(
             f"epoch {epoch}/{self.plan.recipe.epochs}: loss {row['train_loss']:.3f}, top-1 {row['test_top1']:.2f}"
@@ -137,22 +146,22 @@ class Loop:
 
     @torch.no_grad()
     def score(self, model: Any, precision: str) -> tuple[NDArray[np.int64], float]:
-        """Each test image's place, scored by exactly one process, and the mean loss."""
+        """Return each test image's label rank, found by exactly one process, and the mean loss."""
         preprocessing, device = Preprocessing.of(model), self.accelerator.device
         labels = torch.from_numpy(self.test.images.labels).to(device)
-        chunks = batched(len(labels), batch_size(preprocessing.framing, device))
+        chunks = batched(len(labels), batch_size(preprocessing.transform, device))
         own, loss = np.empty(len(labels), np.int64), 0.0
         model.eval()
         for chunk, pixels in zip(chunks, feeding(self.test.get, chunks, self._readers(self.test), device), strict=True):
             with computing_in(precision, device):
                 logits = model(preprocessing.normalise(pixels)).float()
-            own[chunk] = places(logits, labels[chunk], self.plan.request.model)
+            own[chunk] = label_ranks(logits, labels[chunk], self.plan.request.model.name)
             loss += F.cross_entropy(logits, labels[chunk], reduction="sum").item()
         shares = gather_object([(own, loss)])
-        found = np.empty(len(self.plan.images.test), np.int64)
+        ranks = np.empty(len(self.plan.images.test), np.int64)
         for rank, (share, _) in enumerate(shares):
-            found[rank :: len(shares)] = share
-        return found, sum(loss for _, loss in shares) / len(found)
+            ranks[rank :: len(shares)] = share
+        return ranks, sum(loss for _, loss in shares) / len(ranks)
 
     def _readers(self, pixels: Pixels | None) -> int:
         """Threads are for decoding, which images in memory do not need."""

@@ -7,19 +7,20 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 from filelock import FileLock, Timeout
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import load_file
 from torch import Tensor
 
-from bp_zoo.data.options import DataOptions
-from bp_zoo.data.split_names import HOLD_OUT, WHOLE
-from bp_zoo.errors import ZooError, some
-from bp_zoo.files import PARTIAL, read_json, write_json, write_tensors, write_text
+from bp_zoo.schema.data_options import DataOptions
+from bp_zoo.schema.formats import read_record
+from bp_zoo.schema.recipe import Recipe
+from bp_zoo.schema.run import EpochMetrics, RunDescription, RunRecord, RunResult, RunSpec
+from bp_zoo.utils.errors import ZooError, some
+from bp_zoo.utils.files import PARTIAL, write_json, write_tensors, write_text
 
-FORMAT = 1
 LOCK = ".lock"
 
 
@@ -29,9 +30,9 @@ class Progress:
 
     step: int = 0
     loss: float = 0.0
-    hits: float = 0.0
+    correct: float = 0.0
     seconds: float = 0.0
-    metrics: list[dict[str, float]] = field(default_factory=list)
+    metrics: list[EpochMetrics] = field(default_factory=list)
 
 
 @contextmanager
@@ -58,61 +59,70 @@ def refuse_foreign(folder: Path, marker: str) -> None:
         raise ZooError(f"{folder} holds other files ({some(theirs)}); choose a new or empty folder")
 
 
-def read_record(path: Path) -> dict[str, Any]:
-    """One of our JSON files, if this version understands its format."""
-    try:
-        record = read_json(path)
-        version = record["format"]
-    except (ValueError, KeyError, TypeError) as error:
-        raise ZooError(f"{path} is damaged, or was not written by bp-zoo") from error
-    if version != FORMAT:
-        raise ZooError(f"{path} has format {version}, which this bp-zoo does not know; upgrade it")
-    return record
+class Arithmetic(NamedTuple):
+    """The part of a run's identity that its machine has a say in."""
+
+    precision: str
+    micro_batches: int
+
+
+def _differences(ours: RunSpec, theirs: RunSpec) -> list[str]:
+    """Return how a stored run differs from a planned one, in words. A recipe key that it lacks is at its default."""
+
+    def values(spec: RunSpec) -> dict[str, object]:
+        defaults = Recipe.model_construct().model_dump()
+        fields = {key: value for key, value in spec.items() if key in RunSpec.__annotations__ and key != "recipe"}
+        return {**defaults, **spec["recipe"], **fields}
+
+    new, old = values(ours), values(theirs)
+    return [f"{key} is {old.get(key)}, not {new.get(key)}" for key in new | old if new.get(key) != old.get(key)]
 
 
 class RunFolder:
     def __init__(self, path: str | Path) -> None:
         self.path = Path(path).expanduser()
-        self.description = self.path / "run.json"
+        self.description_file = self.path / "run.json"
         self.checkpoint = self.path / "checkpoint.safetensors"
         self.metrics = self.path / "metrics.csv"
         self.model = self.path / "model"
         self.result = self.path / "result.json"
 
-    def data_options(self) -> DataOptions:
-        """Those that the run began with; the defaults, if it has not begun."""
-        if not self.description.exists():
-            return DataOptions()
-        stored = read_record(self.description)
-        if "data_options" in stored:
-            return DataOptions.given(stored["data_options"])
-        if "held_out_of" in stored["data"]:
-            return DataOptions(format1=True, train_split=WHOLE, split=HOLD_OUT)
-        return DataOptions(format1=True)
+    def description(self) -> RunDescription | None:
+        """Return what run.json says; None if the run has not begun."""
+        return read_record(self.description_file, RunDescription) if self.description_file.exists() else None
 
-    def check(self, identity: dict[str, Any]) -> None:
+    def data_options(self) -> DataOptions:
+        """Return the options that the run began with; the defaults if it has not begun."""
+        stored = self.description()
+        return DataOptions.given(stored["data_options"]) if stored else DataOptions()
+
+    def arithmetic(self) -> Arithmetic | None:
+        """Return what the run's saved steps were computed with; None if it has saved none, and so is still free."""
+        stored = self.description()
+        if not stored or not (self.checkpoint.exists() or self.result.exists()):
+            return None
+        return Arithmetic(stored["train_precision"], stored["micro_batches"])
+
+    def check(self, spec: RunSpec) -> None:
         """Refuse a folder that holds anything but this run."""
-        refuse_foreign(self.path, self.description.name)
-        if self.description.exists():
-            stored = read_record(self.description)
-            ours, theirs = (
-                each["recipe"] | {k: each[k] for k in identity if k != "recipe"} for each in (identity, stored)
-            )
-            if changes := [
-                f"{key} is {theirs.get(key)}, not {ours[key]}" for key in ours if ours[key] != theirs.get(key)
-            ]:
-                raise ZooError(f"{self.path} holds a different run ({some(changes, 2)}); choose another folder")
+        refuse_foreign(self.path, self.description_file.name)
+        if not (stored := self.description()):
+            return
+        if not self.arithmetic():
+            stored["train_precision"], stored["micro_batches"] = spec["train_precision"], spec["micro_batches"]
+        if changes := _differences(spec, stored):
+            raise ZooError(f"{self.path} holds a different run ({some(changes, 2)}); choose another folder")
 
     @contextmanager
-    def claimed(self, identity: dict[str, Any], facts: dict[str, Any]) -> Iterator[None]:
-        """Hold the folder for this run, describing the run in it if it is new."""
-        refuse_foreign(self.path, self.description.name)
+    def claimed(self, description: RunDescription) -> Iterator[None]:
+        """Hold the folder for this run, and describe the run in it unless it has saved steps."""
+        refuse_foreign(self.path, self.description_file.name)
         with locked(self.path):
-            self.check(identity)
+            self.check(description)
             for leftover in self.path.glob(f"**/.*{PARTIAL}"):
                 leftover.unlink()
-            if not self.description.exists():
-                write_json(self.description, {"format": FORMAT} | identity | facts)
+            if not self.arithmetic():
+                write_json(self.description_file, description)
             yield
 
     def save(self, tensors: dict[str, Tensor], progress: Progress) -> None:
@@ -123,7 +133,7 @@ class RunFolder:
             advice = "the last good checkpoint is kept, so fix that and run the same command again"
             raise ZooError(f"cannot save to {self.path} ({error.strerror}); {advice}") from error
 
-    def write_metrics(self, metrics: list[dict[str, float]]) -> None:
+    def write_metrics(self, metrics: list[EpochMetrics]) -> None:
         if metrics:
             text = io.StringIO()
             csv.writer(text, lineterminator="\n").writerows([metrics[0], *(row.values() for row in metrics)])
@@ -135,28 +145,33 @@ class RunFolder:
             return {}, Progress()
         try:
             with safe_open(self.checkpoint, "pt") as file:
-                progress = Progress(**json.loads(file.metadata()["progress"]))
-            return load_file(self.checkpoint), progress
+                progress = json.loads(file.metadata()["progress"])
+            if "hits" in progress:  # format 1's name
+                progress["correct"] = progress.pop("hits")
+            return load_file(self.checkpoint), Progress(**progress)
         except SafetensorError as error:
             raise ZooError(f"{self.checkpoint} is damaged; delete it to start the run again") from error
 
     def epochs_done(self) -> int:
         return len(self.metrics.read_text().splitlines()) - 1 if self.metrics.exists() else 0
 
-    def record(self) -> dict[str, Any]:
-        """Everything about a finished run."""
-        if not self.result.exists():
+    def record(self) -> RunRecord:
+        """Return everything about a finished run."""
+        if not (self.result.exists() and (description := self.description())):
             raise ZooError(f"{self.path} holds no finished run")
-        return read_record(self.description) | read_record(self.result)
+        return {**description, **read_record(self.result, RunResult)}
 
-    def public_record(self) -> dict[str, Any]:
-        """The record with each local path cut to its last name, for leaderboards and model cards."""
+    def public_record(self) -> RunRecord:
+        """Return the record with each local path cut to its last name, for leaderboards and model cards."""
         record = self.record()
-        names = {key: Path(record[key]).name or "." for key in record.get("local", ())}
-        if "dataset" in names:
+        dataset = record["dataset"]
+        for key in ("model", "dataset", "recipe_name"):
+            if key in record["local"]:
+                record[key] = Path(record[key]).name or "."
+        if "dataset" in record["local"]:
             for split in ("train", "test"):
-                record["data"][split] = names["dataset"] + record["data"][split].partition(record["dataset"])[2]
-        return record | names
+                record["data"][split] = record["dataset"] + record["data"][split].partition(dataset)[2]
+        return record
 
 
 def finished_runs(path: Path) -> list[RunFolder]:

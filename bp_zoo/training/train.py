@@ -4,28 +4,39 @@ import os
 from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any, Unpack
+from typing import Unpack
 
 import torch
 from accelerate import Accelerator
 from accelerate.tracking import get_available_trackers
 from accelerate.utils import broadcast_object_list
 
-from bp_zoo.console import note
-from bp_zoo.data.options import DataKeywords, DataOptions
 from bp_zoo.data.sources import open_source
 from bp_zoo.data.summary import brief
-from bp_zoo.errors import ZooError
 from bp_zoo.evaluation.cost import cost
 from bp_zoo.evaluation.history import History, history_of
-from bp_zoo.evaluation.scoring import summary
-from bp_zoo.files import sha256, write_json
-from bp_zoo.machine import best_device, choose_precision, cores, hardware, keep_freed_memory, using_threads, versions
+from bp_zoo.evaluation.scoring import accuracy
 from bp_zoo.models.folder import WEIGHTS, save_model
-from bp_zoo.models.names import load_model
+from bp_zoo.models.names import load_model, parse_model
+from bp_zoo.schema.data_options import DataKeywords, DataOptions
+from bp_zoo.schema.formats import FORMAT, read_record
+from bp_zoo.schema.model import Options
+from bp_zoo.schema.run import Environment, RunDescription, RunRecord, RunResult, Setup
 from bp_zoo.training.loop import Loop, stop_requests
 from bp_zoo.training.plan import Images, Plan, Request
-from bp_zoo.training.run_folder import FORMAT, RunFolder, read_record, refuse_foreign
+from bp_zoo.training.run_folder import Arithmetic, RunFolder, refuse_foreign
+from bp_zoo.utils.console import note
+from bp_zoo.utils.errors import ZooError
+from bp_zoo.utils.files import sha256, write_json
+from bp_zoo.utils.machine import (
+    best_device,
+    choose_precision,
+    cores,
+    hardware,
+    keep_freed_memory,
+    using_threads,
+    versions,
+)
 
 
 def train(
@@ -37,85 +48,115 @@ def train(
     epochs: int | None = None,
     seed: int = 0,
     pretrained: bool | None = None,
-    options: dict[str, Any] | None = None,
+    options: Options | None = None,
     precision: str = "auto",
-    accumulate: int = 1,
+    accumulate: int | None = None,
     trackers: Sequence[str] = (),
     **data_options: Unpack[DataKeywords],
-) -> dict[str, Any]:
+) -> RunRecord:
     """Train a model into the folder `out`, or resume it there, and return the run's record.
 
     `out/model` is a timm folder. The record's `top1` and `top5` are those of that folder, reloaded, in fp32.
-    `accumulate` cuts each process's share of a batch into that many pieces, to save memory. A resumed run
-    remembers its `data_options`.
+    `accumulate` splits each process's share of a batch into that many micro-batches, to save memory. A resumed run
+    remembers that, its precision and its `data_options`.
     """
-    request = Request(str(model), str(data), str(recipe) if recipe else None, epochs, seed, pretrained, options or {})
+    spec = parse_model(model)
+    request = Request(spec, str(data), str(recipe) if recipe else None, epochs, seed, pretrained, options or {})
     request.check()
-    if accumulate < 1:
-        raise ZooError(f"accumulate must be 1 or more, not {accumulate}")
-    launched = os.environ.get("ACCELERATE_MIXED_PRECISION", "no")
-    precision = choose_precision(launched if precision == "auto" and launched != "no" else precision, best_device())
     folder = RunFolder(out)
-    refuse_foreign(folder.path, folder.description.name)
+    refuse_foreign(folder.path, folder.description_file.name)
     reading = DataOptions.given(data_options, data).over(folder.data_options())
     accelerator = make_accelerator(folder, trackers)
+    arithmetic = choose_arithmetic(precision, accumulate, accelerator.num_processes, folder)
     with accelerator.local_main_process_first():  # one download and one check of the images for each machine
         source = open_source(data, reading)
         has_past = request.asks_for_weights and not reading.format1
-        plan = Plan.of(request, Images.of(source, history_of(model, source) if has_past else None))
-    return execute(plan, folder, accelerator, precision, accumulate)
+        plan = Plan.of(request, Images.of(source, history_of(spec, source) if has_past else None))
+    return execute(plan, folder, accelerator, arithmetic)
+
+
+def choose_arithmetic(precision: str, accumulate: int | None, processes: int, folder: RunFolder) -> Arithmetic:
+    """Return what the user asks for. Where they leave it open, that is what the folder's run was computed with."""
+    if accumulate is not None and accumulate < 1:
+        raise ZooError(f"accumulate must be 1 or more, not {accumulate}")
+    launched, stored = os.environ.get("ACCELERATE_MIXED_PRECISION", "no"), folder.arithmetic()
+    if precision == "auto" and stored:
+        precision = stored.precision
+    elif precision == "auto" and launched != "no":
+        precision = launched
+    if accumulate is None:
+        accumulate = max(1, stored.micro_batches // processes) if stored else 1
+    chosen = Arithmetic(choose_precision(precision, best_device()), processes * accumulate)
+    if stored and chosen != stored:
+        began = f"in {stored.precision}, with {stored.micro_batches} as processes times --accumulate"
+        raise ZooError(f"{folder.path} holds a different run, computed {began}; keep to that, or choose another folder")
+    return chosen
 
 
 def make_accelerator(folder: RunFolder, trackers: Sequence[str] = ()) -> Accelerator:
     available = [str(tracker) for tracker in get_available_trackers()]
-    for name in set(trackers) - set(available):
-        raise ZooError(f"the tracker {name!r} is unknown or not installed; available: {', '.join(available) or 'none'}")
+    if unknown := [name for name in trackers if name not in available]:
+        choices = ", ".join(available) or "none"
+        raise ZooError(f"the tracker {unknown[0]!r} is unknown or not installed; available: {choices}")
     # Without cpu=True, torchrun's processes on a CPU would not cooperate. Precision is left to the learner,
     # because Accelerate fixes it for the life of the process.
     cpu = best_device().type == "cpu"
     return Accelerator(cpu=cpu, mixed_precision="no", log_with=list(trackers) or None, project_dir=folder.path)
 
 
-def execute(plan: Plan, folder: RunFolder, accelerator: Accelerator, precision: str, accumulate: int) -> dict[str, Any]:
+def execute(plan: Plan, folder: RunFolder, accelerator: Accelerator, arithmetic: Arithmetic) -> RunRecord:
     """Carry out a planned run, or what is left of it."""
-    setup = {
-        "hardware": hardware(accelerator.device),
-        "precision": precision,
-        "processes": accelerator.num_processes,
-        "accumulate": accumulate,
-        "threads": torch.get_num_threads(),
-    }
+    setup = Setup(
+        hardware=hardware(accelerator.device),
+        precision=arithmetic.precision,
+        processes=accelerator.num_processes,
+        accumulate=arithmetic.micro_batches // accelerator.num_processes,
+        threads=torch.get_num_threads(),
+    )
     with ExitStack() as stack:
-        _claim(stack, plan, folder, accelerator, setup)
+        _claim(stack, folder, _describe(plan, arithmetic, setup), accelerator)
         if not folder.result.exists():
-            first = read_record(folder.description)["setup"]
+            began = read_record(folder.description_file, Environment)
+            first = began["setup"]
             if first["hardware"] == setup["hardware"] and first["processes"] == setup["processes"]:
                 setup["threads"] = min(first["threads"], cores())  # the order of sums, hence the last bit, follows it
             stack.enter_context(using_threads(setup["threads"]))
-            _finish(plan, folder, accelerator, setup)
+            _finish(plan, folder, accelerator, setup, began)
         if accelerator.is_main_process:
             folder.checkpoint.unlink(missing_ok=True)
     return folder.record()
 
 
-def _claim(stack: ExitStack, plan: Plan, folder: RunFolder, accelerator: Accelerator, setup: dict[str, Any]) -> None:
+def _describe(plan: Plan, arithmetic: Arithmetic, setup: Setup) -> RunDescription:
+    typed = {"model": plan.request.model.name, "dataset": plan.request.data, "recipe_name": plan.recipe_name}
+    return {
+        "format": FORMAT,
+        **plan.spec(arithmetic),
+        "model": typed["model"],
+        "base": plan.base,
+        "recipe_name": plan.recipe_name,
+        "dataset": plan.request.data,
+        "data": plan.images.facts,
+        "data_options": plan.images.source.options.changed(),
+        "local": [key for key, text in typed.items() if Path(text.removeprefix("local-dir:")).expanduser().exists()],
+        "setup": setup,
+        "versions": versions(),
+    }
+
+
+def _claim(stack: ExitStack, folder: RunFolder, description: RunDescription, accelerator: Accelerator) -> None:
     """The first process takes the folder, and tells the others if it may not."""
     refusal = [""]
     if accelerator.is_main_process:
-        facts: dict[str, Any] = {"model": plan.request.model, "base": plan.base}
-        facts |= {"recipe_name": plan.recipe_name, "dataset": plan.request.data, "data": plan.images.facts}
-        facts["data_options"] = plan.images.source.options.changed()
-        given = {key: str(facts[key]).removeprefix("local-dir:") for key in ("model", "dataset", "recipe_name")}
-        facts["local"] = [key for key, text in given.items() if Path(text).expanduser().exists()]
         try:
-            stack.enter_context(folder.claimed(plan.identity, facts | {"setup": setup, "versions": versions()}))
+            stack.enter_context(folder.claimed(description))
         except ZooError as error:
             refusal = [str(error)]
     if broadcast_object_list(refusal)[0]:
         raise ZooError(refusal[0])
 
 
-def _finish(plan: Plan, folder: RunFolder, accelerator: Accelerator, setup: dict[str, Any]) -> None:
+def _finish(plan: Plan, folder: RunFolder, accelerator: Accelerator, setup: Setup, began: Environment) -> None:
     keep_freed_memory()
     if accelerator.is_main_process:
         for line in brief(plan.images.source, plan.images.parts):
@@ -140,13 +181,19 @@ def _finish(plan: Plan, folder: RunFolder, accelerator: Accelerator, setup: dict
         save_model(loop.learner.reported, folder.model, training_data=stored)
     accelerator.wait_for_everyone()
     exported = load_model(folder.model).to(accelerator.device, memory_format=torch.channels_last)
-    found, _ = loop.score(exported, "fp32")
+    ranks, _ = loop.score(exported, "fp32")
     if accelerator.is_main_process:
-        result = {"format": FORMAT, **summary(found, plan.images.test.hashes), "sha256": sha256(folder.model / WEIGHTS)}
-        result |= cost(exported, loop.learner.preprocessing.framing.input_size) | {"metrics": state.metrics}
-        result |= {"classes": exported.num_classes, "preprocessing": loop.learner.preprocessing.as_cfg()}
-        last = {"setup": setup, "versions": versions()}
-        if any(read_record(folder.description)[key] != value for key, value in last.items()):
-            result["finished_with"] = last
+        preprocessing = loop.learner.preprocessing
+        result: RunResult = {
+            "format": FORMAT,
+            **accuracy(ranks, plan.images.test.hashes),
+            "sha256": sha256(folder.model / WEIGHTS),
+            **cost(exported, preprocessing.transform.input_size),
+            "metrics": state.metrics,
+            "classes": exported.num_classes,
+            "preprocessing": preprocessing.as_cfg(),
+        }
+        if (began["setup"], began["versions"]) != (setup, versions()):
+            result["finished_with"] = Environment(setup=setup, versions=versions())
         write_json(folder.result, result)
     accelerator.wait_for_everyone()

@@ -11,9 +11,9 @@ from safetensors.torch import load_file
 import bp_zoo
 from benchmarks.harness import DEVICE, Bench, Line
 from bp_zoo.attention import BLOCKS
-from bp_zoo.errors import Stopped
-from bp_zoo.machine import PRECISIONS, computing_in
 from bp_zoo.training.loop import Loop
+from bp_zoo.utils.errors import Stopped
+from bp_zoo.utils.machine import PRECISIONS, computing_in
 
 TOLERANCES = {"fp32": 1e-4, "fp16": 0.05, "bf16": 0.2}  # of the norm; rounding flips a few ReLUs and maxima
 

@@ -12,8 +12,8 @@ import bp_zoo
 from benchmarks.harness import DEVICE, Bench, Line, ours, run
 from bp_zoo.data.labels import imagenet_classes
 from bp_zoo.data.sources import open_source
-from bp_zoo.machine import best_device, choose_precision, cores
 from bp_zoo.training.run_folder import RunFolder
+from bp_zoo.utils.machine import best_device, choose_precision, cores
 
 SEVEN = ["resnet18", *(f"resnet18_{block}" for block in ("bp", "se", "cbam", "srm", "eca", "fca"))]
 FAST = choose_precision("auto", best_device()).replace("fp16", "fp32")

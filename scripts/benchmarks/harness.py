@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from bp_zoo.machine import best_device
+from bp_zoo.utils.machine import best_device
 
 DEVICE = best_device().type
 # A child's peak memory starts at its parent's, so a small process stands between this one and the command.
@@ -60,7 +60,9 @@ class Bench:
     def timms(self, script: str, precision: str, *words: object) -> Finished:
         """One of timm's scripts on our models. It runs from a copy, so that it imports the installed timm."""
         copy = shutil.copy(self.timm / script, self.scratch)
-        flags = ["--device", DEVICE, "--channels-last", *["--amp", "--amp-dtype", "bfloat16"] * (precision == "bf16")]
+        flags = ["--device", DEVICE, "--channels-last"]
+        if precision == "bf16":
+            flags += ["--amp", "--amp-dtype", "bfloat16"]
         return run("-c", f"import bp_zoo, runpy; runpy.run_path({str(copy)!r}, run_name='__main__')", *flags, *words)
 
     def count(self, on_cpu: int, on_gpu: int) -> int:

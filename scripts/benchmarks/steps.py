@@ -14,12 +14,15 @@ from torch import Tensor
 from benchmarks.commands import FAST
 from benchmarks.harness import DEVICE, Bench, Line
 from bp_zoo.evaluation.cost import cost
-from bp_zoo.machine import PRECISIONS, computing_in, keep_freed_memory
-from bp_zoo.models.placement import attention_blocks
+from bp_zoo.models.insertion import attention_blocks
 from bp_zoo.training.learner import Learner
 from bp_zoo.training.recipe import load_recipe
+from bp_zoo.utils.machine import PRECISIONS, computing_in, keep_freed_memory
 
-CASES = (("resnet18", 224, 64 if DEVICE == "cpu" else 256, 9), ("cifar_resnet20", 32, 128, 60))  # side, batch, rounds
+CASES = (
+    ("resnet18", 224, 64 if DEVICE == "cpu" else 256, 9),
+    ("cifar_resnet20", 32, 128, 60),
+)  # image_size, batch, rounds
 
 
 def medians(actions: list[Callable[[], object]], rounds: int) -> list[float]:
@@ -35,21 +38,21 @@ def medians(actions: list[Callable[[], object]], rounds: int) -> list[float]:
     return [statistics.median(own[2:]) for own in times]
 
 
-def training_step(name: str, side: int, batch: int) -> Callable[[], object]:
+def training_step(name: str, image_size: int, batch: int) -> Callable[[], object]:
     """The trainer's own step, on random pixels."""
     keep_freed_memory()
     model = timm.create_model(name, zero_init_last=False)
     learner = Learner(model, load_recipe("cifar-30"), 0, Accelerator(cpu=DEVICE == "cpu", mixed_precision="no"), FAST)
-    pixels = torch.randint(256, (batch, side, side, 3), dtype=torch.uint8, device=DEVICE)
+    pixels = torch.randint(256, (batch, image_size, image_size, 3), dtype=torch.uint8, device=DEVICE)
     labels = torch.randint(10, (batch,), device=DEVICE)
     return lambda: learner.step(0, 0.001, [(pixels, labels)], batch)
 
 
 def overhead(bench: Bench) -> Iterator[Line]:
-    for backbone, side, batch, rounds in CASES:
-        steps = [training_step(name, side, batch) for name in (backbone, f"{backbone}_bp")]
+    for backbone, image_size, batch, rounds in CASES:
+        steps = [training_step(name, image_size, batch) for name in (backbone, f"{backbone}_bp")]
         plain, bp = medians(steps, max(1, bench.count(rounds, 30)))
-        work = f"A step of {backbone}_bp over plain, {side} px, batch {batch}, {FAST}"
+        work = f"A step of {backbone}_bp over plain, {image_size} px, batch {batch}, {FAST}"
         yield Line(work, f"{plain * 1000:.1f} ms", f"{bp * 1000:.1f} ms", f"{bp / plain - 1:+.1%}")
 
 
@@ -66,8 +69,8 @@ def limits(bench: Bench) -> Iterator[Line]:
     """The speed at which a network's multiply-adds alone would run at the peak. Training needs three times as many."""
     peaks = {precision: _peak(precision) for precision in dict.fromkeys(("fp32", FAST))}
 
-    def macs(name: str, side: int) -> int:
-        return cost(timm.create_model(name), (3, side, side))["macs"]
+    def macs(name: str, image_size: int) -> int:
+        return cost(timm.create_model(name), (3, image_size, image_size))["macs"]
 
     for precision, peak in peaks.items():
         seconds = 7 * 2500 * macs("resnet18", 224) / peak
@@ -77,8 +80,8 @@ def limits(bench: Bench) -> Iterator[Line]:
             f"{seconds:.0f} s",
             "",
         )
-    for name, side in (("cifar_resnet20_bp", 32), ("cifar_resnet18_bp", 32), ("resnet18_bp", 224)):
-        step = training_step(name, side, 128 if side == 32 else 32)
+    for name, image_size in (("cifar_resnet20_bp", 32), ("cifar_resnet18_bp", 32), ("resnet18_bp", 224)):
+        step = training_step(name, image_size, 128 if image_size == 32 else 32)
         medians([step], 1)
         with torch.profiler.profile() as profile:
             medians([step], 1)
@@ -88,7 +91,7 @@ def limits(bench: Bench) -> Iterator[Line]:
             if e.key.startswith("aten::")
         }
         share = sum(time for key, time in spent.items() if "conv" in key) / sum(spent.values())
-        rate = peaks[FAST] / 3 / macs(name, side)
+        rate = peaks[FAST] / 3 / macs(name, image_size)
         yield Line(
             f"Limit: training {name}, {FAST}",
             f"{peaks[FAST] / 1e9:,.0f} GMAC/s",
@@ -103,7 +106,7 @@ def block_limits(bench: Bench) -> Iterator[Line]:
     That is one read to pool, a read and a write to gate, two reads for the gate's gradient, and a read and a write for
     the input's. Here they are three and a half plain copies.
     """
-    for backbone, side, batch, _ in CASES:
+    for backbone, image_size, batch, _ in CASES:
         model = timm.create_model(f"{backbone}_bp").to(DEVICE)
         maps: list[Tensor] = []
         blocks = list(attention_blocks(model).values())
@@ -112,7 +115,7 @@ def block_limits(bench: Bench) -> Iterator[Line]:
                 lambda _, inputs, keep=maps.append: keep(inputs[0].detach().to(PRECISIONS[FAST]))
             )
         with torch.no_grad():
-            model(torch.randn(batch, 3, side, side, device=DEVICE))
+            model(torch.randn(batch, 3, image_size, image_size, device=DEVICE))
 
         def copies(maps: list[Tensor] = maps) -> None:
             for x in maps:
@@ -124,7 +127,7 @@ def block_limits(bench: Bench) -> Iterator[Line]:
                 outputs = [block.pointwise(block.fc2(block.fc1(p))) for block, p in zip(blocks, pooled, strict=True)]
             torch.autograd.backward(outputs, outputs)
 
-        actions: list[Callable[[], object]] = [training_step(backbone, side, batch), copies, products]
+        actions: list[Callable[[], object]] = [training_step(backbone, image_size, batch), copies, products]
         plain, copying, multiplying = medians(actions, 5)
         parts = f"{3.5 * copying * 1000:.1f} ms of memory traffic and {multiplying * 1000:.1f} ms of products"
         yield Line(

@@ -8,10 +8,11 @@ from hypothesis import strategies as st
 
 from bp_zoo import ZooError
 from bp_zoo.attention import BLOCKS, PAPER_BLOCKS, Site
-from bp_zoo.attention.fca import spectrum
-from bp_zoo.attention.options import block_label, parse_block
+from bp_zoo.attention.blocks.fca import spectrum
+from bp_zoo.attention.bp_poolings import POOLINGS
+from bp_zoo.attention.options import parse_block
 from bp_zoo.attention.pooling import global_max
-from bp_zoo.attention.squeezes import POOLINGS
+from bp_zoo.schema.model import block_label
 from tests.attention import formulas
 from tests.support import scramble
 

@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from bp_zoo.attention import BLOCKS, Site, windows
-from bp_zoo.attention.axial import AxisAttention
+from bp_zoo.attention.blocks.axial import AxisAttention
 from bp_zoo.attention.layers import relative
 from bp_zoo.attention.spatial import max_and_mean, scale_pixels
 from tests.support import scramble

@@ -80,6 +80,6 @@ def test_our_tensor_equals_timms(name):
     @given(st.tuples(st.integers(20, 400), st.integers(20, 400)) | st.just((32, 32)))
     def check(size):
         image = picture(0, 0, size)
-        assert torch.equal(ours.normalise(torch.tensor(ours.framing(image))[None])[0], theirs(image))
+        assert torch.equal(ours.normalise(torch.tensor(ours.transform(image))[None])[0], theirs(image))
 
     check()

@@ -17,8 +17,8 @@ from PIL import Image
 import bp_zoo
 from bp_zoo import ZooError
 from bp_zoo.data.known import KNOWN
-from bp_zoo.files import read_json
-from bp_zoo.models.index import read_index
+from bp_zoo.schema.index import read_index
+from bp_zoo.utils.files import read_json
 from tests.data.layouts import Item, put
 from tests.support import CLASSES, class_folders, encoded, parquet, picture, write
 

@@ -14,10 +14,10 @@ from hypothesis import strategies as st
 import bp_zoo
 from bp_zoo import ZooError
 from bp_zoo.data.images import Blob
-from bp_zoo.data.options import DataOptions
 from bp_zoo.data.reading import read_tree
 from bp_zoo.data.sources import open_source
 from bp_zoo.data.tree import Tree
+from bp_zoo.schema.data_options import DataOptions
 from tests.data.layouts import LAYOUTS, Item, put
 from tests.support import class_folders, write
 

@@ -12,7 +12,7 @@ from bp_zoo.data.fingerprints import checked, digest
 from bp_zoo.data.labels import imagenet_classes
 from bp_zoo.data.partition import partition
 from bp_zoo.data.sources import open_source
-from bp_zoo.errors import Unreachable
+from bp_zoo.utils.errors import Unreachable
 from tests.support import CLASSES, class_folders, encoded, parquet, picture, write
 
 PAIRS = [(label, number) for label in range(3) for number in range(4)]

@@ -4,13 +4,13 @@ import pytest
 import torch
 
 from bp_zoo.evaluation import speed
-from bp_zoo.evaluation.speed import Subject, measure_speeds
+from bp_zoo.evaluation.speed import TimedModel, measure_speeds
 
 
 def test_peak_memory_counts_weights_and_live_activations():
     layers = torch.nn.Sequential(*(torch.nn.Conv2d(8, 8, 1, bias=False) for _ in range(6)))
     one_map = 32 * 8 * 32 * 32 * 4 / 1e6
-    measured = measure_speeds({"six": Subject(lambda: layers, (8, 32, 32))}, rounds=2, budget=0)
+    measured = measure_speeds({"six": TimedModel(lambda: layers, (8, 32, 32))}, rounds=2, budget=0)
     assert measured["six"]["peak_mb"] == pytest.approx(3 * one_map, abs=0.06)
 
 
@@ -26,7 +26,7 @@ def test_a_slow_spell_of_the_machine_changes_no_figure(monkeypatch, start):
 
         model = torch.nn.Identity()
         model.register_forward_pre_hook(tick)
-        return Subject(lambda: model, (1, 1, 1))
+        return TimedModel(lambda: model, (1, 1, 1))
 
     measured = measure_speeds({"plain": costing(0.001), "block": costing(0.002)})
     assert {name: (row["images_per_second"], row["latency_ms"]) for name, row in measured.items()} == {

@@ -1,4 +1,4 @@
-"""Run and comparison folders as commit f3b0d84 wrote them, and the data that they were made on.
+"""Runs, a comparison, a leaderboard and a weight index as commit f3b0d84 wrote them, and their data.
 
 `python -m tests.format1` writes them again. It needs that commit's package first on PYTHONPATH.
 """

@@ -7,9 +7,10 @@ from pathlib import Path
 from unittest.mock import patch
 
 import timm
+from bp_zoo.errors import Stopped
 
 import bp_zoo
-from bp_zoo.errors import Stopped
+from bp_zoo.hub.weights import find_weight, record
 from bp_zoo.training.learner import Learner
 from tests.format1 import DATA_SETS, FOLDER, NETWORK, write_data
 
@@ -31,7 +32,14 @@ with tempfile.TemporaryDirectory() as scratch, chdir(scratch):
         with patch.object(Learner, "step", stopping_step), suppress(Stopped):
             bp_zoo.train(NETWORK, data, f"stopped/{data}", **options)
     bp_zoo.compare("roboflow", "comparison", blocks=["se"], seeds=1, recipe="tiny.toml", precision="fp32")
+    bp_zoo.update_leaderboard("board", models=["finished/plain"], data="plain", runs=["comparison"], speed=True)
+    os.environ["BP_ZOO_INDEX"] = "index"
+    weight = find_weight("finished/plain")
+    record(weight.name, weight.entry)
+    shutil.copy(weight.file, f"index/{weight.name}.safetensors")
+    shutil.copytree("board/records", FOLDER / "board" / "records", dirs_exist_ok=True)
+    shutil.copy("board/results.csv", FOLDER / "board")
     bulky = shutil.ignore_patterns("model", "logs", "plots", "index.html", "README.md", "results.csv", ".lock")
     shutil.copytree("comparison", FOLDER / "comparison", ignore=bulky, dirs_exist_ok=True)
-    for name in ("network", "finished", "stopped"):
+    for name in ("network", "finished", "stopped", "index"):
         shutil.copytree(name, FOLDER / name, ignore=shutil.ignore_patterns(".lock"), dirs_exist_ok=True)

@@ -1,15 +1,16 @@
 import shutil
 from pathlib import Path
 
+import pandas as pd
 import pytest
 import torch
 from safetensors.torch import load_file
 
 import bp_zoo
 from bp_zoo import ZooError
-from bp_zoo.files import read_json
+from bp_zoo.utils.files import read_json
 from tests.format1 import DATA_SETS, FOLDER, NETWORK, write_data
-from tests.support import encoded, picture, write
+from tests.support import encoded, picture, python, write
 
 
 @pytest.fixture(autouse=True)
@@ -57,3 +58,23 @@ def test_a_comparison_takes_more_seeds_on_its_own_hold_out():
     )
     assert len(result.boards) == 1 and result.table.seeds.tolist() == [2, 2]
     assert set(result.table.data_digest) == {recorded("roboflow")["data_digest"]}
+
+
+def test_a_leaderboard_renders_the_same_rows_and_its_records_hold_unchanged():
+    before = pd.read_csv("board/results.csv")
+    records = {file: file.read_bytes() for file in Path("board/records").rglob("*.json")}
+    bp_zoo.update_leaderboard("board", check=True)
+    bp_zoo.update_leaderboard("board")
+    pd.testing.assert_frame_equal(pd.read_csv("board/results.csv"), before)
+    assert len(before) == 3 and before.latency_ms.notna().all()
+    assert all(file.read_bytes() == content for file, content in records.items())
+
+
+def test_an_indexed_weight_loads_by_name_and_gets_its_card(monkeypatch):
+    monkeypatch.setenv("BP_ZOO_INDEX", "index")
+    code = "import timm, bp_zoo; from pathlib import Path; from bp_zoo.hub.cards import Records, zoo_cards"
+    code += "; model = timm.create_model('cifar_resnet20.plain', True, layers=(1, 1, 1), channels=(4, 4, 4))"
+    code += "; print(model.fc.bias.tolist()); print(zoo_cards(Records(Path('none')), [])['cifar_resnet20.plain'])"
+    bias, card = python("-c", code).split("\n", 1)
+    assert bias == str(load_file("finished/plain/model/model.safetensors")["fc.bias"].tolist())
+    assert f"| {recorded('plain')['top1']:.2f} |" in card

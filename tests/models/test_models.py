@@ -6,7 +6,7 @@ from timm.optim import create_optimizer_v2
 import bp_zoo
 from bp_zoo.attention import BLOCKS, PAPER_BLOCKS, Site
 from bp_zoo.evaluation.cost import cost
-from bp_zoo.models.placement import attention_blocks
+from bp_zoo.models.insertion import attention_blocks
 from bp_zoo.models.resnet import BACKBONES
 from tests.support import python, scramble
 

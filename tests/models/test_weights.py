@@ -10,9 +10,9 @@ from timm.models._hub import save_for_hf
 import bp_zoo
 from bp_zoo import ZooError
 from bp_zoo.attention import PAPER_BLOCKS
+from bp_zoo.models.insertion import attention_blocks
 from bp_zoo.models.loading import attention_is_untrained
 from bp_zoo.models.names import load_model, options_of
-from bp_zoo.models.placement import attention_blocks
 from tests.support import scramble
 
 every_block = pytest.mark.parametrize("block", PAPER_BLOCKS)
@@ -84,7 +84,7 @@ def test_add_attention_keeps_logits_and_reloads(tmp_path, name, block, options):
     [
         ("seresnet18", "se", {}, "already has attention"),
         ("cifar_resnet20_eca", "se", {}, "already has attention"),
-        ("skresnet18", "se", {}, "not one of timm's plain residual units"),
+        ("skresnet18", "se", {}, "not one of timm's plain residual blocks"),
         ("test_vit", "se", {}, "ResNet family"),
         ("resnet10t", "se", {"expansion": 2}, "no option expansion"),
     ],

@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 from timm.scheduler import CosineLRScheduler
 
 from bp_zoo import ZooError
-from bp_zoo.data.preprocess import Framing
+from bp_zoo.data.preprocess import EvalTransform
 from bp_zoo.data.sources import open_source
-from bp_zoo.training.batches import Batches, crop_box, cut, epoch_order
+from bp_zoo.training.batches import Batches, crop_box, epoch_order, split_batch
 from bp_zoo.training.learner import make_optimizer
 from bp_zoo.training.recipe import RECIPES, load_recipe
 from tests.support import TINY_RECIPE, write
@@ -59,11 +59,14 @@ def test_srm_alone_is_exempt_from_weight_decay():
 
 
 @given(st.integers(2, 300), st.integers(1, 8))
-def test_pieces_cover_a_batch_once_and_keep_mixups_partners(half, parts):
+def test_micro_batches_cover_a_batch_once_and_keep_mixups_partners(half, parts):
     for batch in (2 * max(half, parts), 2 * max(half, parts) + 1):
-        pieces = cut(batch, parts)
-        assert sorted(np.concatenate(pieces)) == list(range(batch))
-        assert all(len(piece) > 1 and (piece + piece[::-1] == batch - 1).all() for piece in pieces)
+        micro_batches = split_batch(batch, parts)
+        assert sorted(np.concatenate(micro_batches)) == list(range(batch))
+        assert all(
+            len(micro_batch) > 1 and (micro_batch + micro_batch[::-1] == batch - 1).all()
+            for micro_batch in micro_batches
+        )
 
 
 @given(st.integers(1, 500), st.integers(1, 500), st.integers(0, 99))
@@ -73,14 +76,14 @@ def test_crop_lies_within_the_image(width, height, seed):
 
 
 def batches(photos, recipe, seed=0, **overrides):
-    framing, images = Framing((3, 12, 12), "bilinear", 1.0, "center"), open_source(photos).read("train")
-    return Batches(images, load_recipe(recipe, **overrides), framing, seed, torch.device("cpu"), 1)
+    transform, images = EvalTransform((3, 12, 12), "bilinear", 1.0, "center"), open_source(photos).read("train")
+    return Batches(images, load_recipe(recipe, **overrides), transform, seed, torch.device("cpu"), 1)
 
 
 def test_pad_crop_shifts_and_flips_the_right_images(photos, recipe):
     source, seen = batches(photos, recipe), set()
     for step in range(24):
-        [(pixels, labels)] = source.pieces(step, [np.arange(8)])
+        [(pixels, labels)] = source.micro_batches(step, [np.arange(8)])
         indices = epoch_order(0, step // 4, 33)[step % 4 * 8 :][:8]
         assert labels.tolist() == source.images.labels[indices].tolist()
         for crop, index in zip(pixels.numpy(), indices, strict=True):
@@ -94,8 +97,10 @@ def test_pad_crop_shifts_and_flips_the_right_images(photos, recipe):
 @pytest.mark.parametrize("augment", ["pad-crop", "resized-crop"])
 def test_a_batch_depends_on_the_seed_and_the_step_alone(photos, recipe, augment):
     def batch(seed, step, parts):
-        positions = cut(8, parts)
-        pixels = torch.cat([p for p, _ in batches(photos, recipe, seed, augment=augment).pieces(step, positions)])
+        positions = split_batch(8, parts)
+        pixels = torch.cat(
+            [p for p, _ in batches(photos, recipe, seed, augment=augment).micro_batches(step, positions)]
+        )
         return pixels[np.argsort(np.concatenate(positions))]
 
     assert torch.equal(batch(0, 5, 1), batch(0, 5, 3))

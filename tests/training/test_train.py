@@ -4,6 +4,7 @@ import os
 import shutil
 import signal
 from pathlib import Path
+from unittest.mock import Mock
 
 import pandas as pd
 import pytest
@@ -16,10 +17,11 @@ from bp_zoo import ZooError
 from bp_zoo.attention import PAPER_BLOCKS
 from bp_zoo.data.preprocess import Preprocessing
 from bp_zoo.data.sources import open_source
-from bp_zoo.errors import Stopped
+from bp_zoo.models.names import parse_model
 from bp_zoo.training.learner import Learner
 from bp_zoo.training.plan import Images, Plan, Request
 from bp_zoo.training.run_folder import RunFolder, locked
+from bp_zoo.utils.errors import Stopped
 from tests.support import CLASSES, TINY_RECIPE, encoded, parquet, picture, write
 
 MODERN = 'optimizer = "adamw"\nmixup = 0.4\ncutmix = 1.0\nlabel_smoothing = 0.1\nema_decay = 0.9\n'
@@ -49,7 +51,7 @@ def test_run_gives_a_timm_folder_that_scores_as_recorded(finished_run, photos):
     model = timm.create_model(f"local-dir:{finished_run / 'model'}", pretrained=True)
     assert model.pretrained_cfg["label_names"] == list(CLASSES) and model.pretrained_cfg["input_size"] == (3, 8, 8)
     assert record["top1"] == bp_zoo.evaluate(finished_run, photos)[0]["top1"] > 90
-    assert (record["format"], record["options"], record["versions"]["torch"][:2]) == (1, {"expansion": 2}, "2.")
+    assert (record["format"], record["options"], record["versions"]["torch"][:2]) == (2, {"expansion": 2}, "2.")
     assert pd.read_csv(finished_run / "metrics.csv").epoch.tolist() == [1, 2, 3, 4, 5, 6]
     assert {path.suffix for path in snapshot(finished_run)} == {".json", ".csv", ".safetensors"}
 
@@ -68,9 +70,9 @@ def test_order_names_and_format_of_the_files_do_not_change_a_run(tmp_path, photo
 def test_every_block_sees_the_same_batches_and_backbone(tmp_path, photos, recipe, monkeypatch):
     seen, real = [], Learner.step
 
-    def step(self, step, factor, pieces, size):
-        seen.append(pieces[0][0] if step else self.model.layer3[2].conv2.weight.detach().clone())
-        return real(self, step, factor, pieces, size)
+    def step(self, step, factor, micro_batches, size):
+        seen.append(micro_batches[0][0] if step else self.model.layer3[2].conv2.weight.detach().clone())
+        return real(self, step, factor, micro_batches, size)
 
     monkeypatch.setattr(Learner, "step", step)
     for name in ("cifar_resnet20", "cifar_resnet20_srm"):  # 33 images leave SRM's BN one over
@@ -81,15 +83,28 @@ def test_every_block_sees_the_same_batches_and_backbone(tmp_path, photos, recipe
 def test_from_scratch_every_block_has_the_same_preprocessing_whatever_weights_it_has(photos, tmp_path):
     recipe, images = write(tmp_path / "r.toml", "epochs = 1\nbatch_size = 8\nlr = 0.1"), Images.of(open_source(photos))
     for names in (("resnet18", "resnet18_eca", "resnet18_sk"), ("cifar_resnet20", "cifar_resnet20_sk")):
-        assert len({Preprocessing.of(Plan.of(Request(name, "x", str(recipe)), images).model) for name in names}) == 1
+        assert (
+            len(
+                {
+                    Preprocessing.of(Plan.of(Request(parse_model(name), "x", str(recipe)), images).model)
+                    for name in names
+                }
+            )
+            == 1
+        )
 
 
 def test_accumulation_does_not_change_the_recipe(tmp_path, photos):
-    """On a network without BN, whose statistics are those of a piece."""
+    """On a network without BN, whose statistics are those of a micro-batch."""
     recipe = write(tmp_path / "r.toml", TINY_RECIPE.replace("size = 8\naug", "size = 32\naug") + "mixup = 1.0")
-    for pieces in (1, 3):
+    for micro_batches in (1, 3):
         bp_zoo.train(
-            "test_convnext", photos, tmp_path / str(pieces), recipe=recipe, accumulate=pieces, precision="fp32"
+            "test_convnext",
+            photos,
+            tmp_path / str(micro_batches),
+            recipe=recipe,
+            accumulate=micro_batches,
+            precision="fp32",
         )
     one, three = (load_file(tmp_path / name / "model" / "model.safetensors") for name in "13")
     torch.testing.assert_close(one, three, rtol=1e-3, atol=1e-5)
@@ -109,6 +124,27 @@ def test_signal_inside_epoch_two_saves_and_resumes_exactly(tmp_path, photos, mon
     resumed = bp_zoo.train("cifar_resnet20_cbam", photos, tmp_path / "broken", **options)
     assert weights(tmp_path / "broken") == weights(tmp_path / "whole")
     assert [row["train_loss"] for row in resumed["metrics"]] == [row["train_loss"] for row in whole["metrics"]]
+
+
+def test_a_resumed_run_keeps_its_precision_and_accumulation(tmp_path, photos, recipe, monkeypatch):
+    arithmetic = {"precision": "fp16", "accumulate": 2}
+    bp_zoo.train("cifar_resnet20", photos, tmp_path / "whole", recipe=recipe, **arithmetic)
+    before_step(monkeypatch, 2, lambda _: os.kill(os.getpid(), signal.SIGINT))
+    with pytest.raises(Stopped):
+        bp_zoo.train("cifar_resnet20", photos, tmp_path / "run", recipe=recipe, **arithmetic)
+    for change in ({"precision": "fp32"}, {"accumulate": 1}):
+        with pytest.raises(ZooError, match="holds a different run"):
+            bp_zoo.train("cifar_resnet20", photos, tmp_path / "run", recipe=recipe, **change)
+    bp_zoo.train("cifar_resnet20", photos, tmp_path / "run", recipe=recipe)
+    assert weights(tmp_path / "run") == weights(tmp_path / "whole")
+
+
+def test_a_run_that_ran_out_of_memory_before_its_first_checkpoint_can_accumulate(tmp_path, photos, recipe, monkeypatch):
+    with monkeypatch.context() as patch, pytest.raises(MemoryError):
+        patch.setattr(Learner, "step", Mock(side_effect=MemoryError))
+        bp_zoo.train("cifar_resnet20", photos, tmp_path, recipe=recipe)
+    record = bp_zoo.train("cifar_resnet20", photos, tmp_path, recipe=recipe, accumulate=2)
+    assert record["micro_batches"] == record["setup"]["accumulate"] == 2
 
 
 def test_full_disk_keeps_the_last_checkpoint(tmp_path, photos, recipe, monkeypatch, finished_run):
@@ -146,7 +182,7 @@ def test_folder_is_never_overwritten(tmp_path, cli, finished_run, photos, recipe
     write(data / "train" / "a" / "0_0.png", encoded(picture(0, 99)))
     assert "train_digest" in cli(*same, "--out", run)[2]
     assert snapshot(run) == before
-    write(run / "run.json", json.dumps({"format": 2}))
+    write(run / "run.json", json.dumps({"format": 99}))
     assert "upgrade" in cli(*same, "--out", run)[2]
 
 

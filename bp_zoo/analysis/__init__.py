@@ -1,0 +1,1 @@
+"""From records to boards and verdicts. Nothing here runs a model."""

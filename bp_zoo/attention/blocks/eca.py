@@ -1,0 +1,38 @@
+"""Efficient channel attention (Wang and others, 2020)."""
+
+import math
+
+from torch import Tensor, nn
+
+from bp_zoo.attention.base import Attention
+from bp_zoo.attention.layers import zero
+from bp_zoo.attention.placements import BRANCH
+from bp_zoo.attention.pooling import global_mean, scale_channels
+from bp_zoo.attention.registry import zoo_block
+
+
+@zoo_block(
+    "eca",
+    title="efficient channel attention",
+    summary="It gates the channels with one short convolution along their means.",
+    paper="Wang and others, ECA-Net: Efficient Channel Attention for Deep Convolutional Neural Networks, CVPR 2020",
+    placement=BRANCH,
+)
+class EfficientChannelAttention(Attention):
+    """y = x · σ(w * GAP(x)), one short kernel slid along the channels.
+
+    Its length follows the paper's rule. The authors' released models set it by hand instead.
+    """
+
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        length = int((math.log2(channels) + 1) / 2) | 1
+        self.conv = nn.Conv1d(1, 1, length, padding=length // 2, bias=False)
+        self.gate = nn.Sigmoid()
+
+    def forward(self, x: Tensor) -> Tensor:
+        return scale_channels(x, self.gate(self.conv(global_mean(x).unsqueeze(1)).squeeze(1)))
+
+    def neutralise(self) -> float:
+        zero(self.conv)
+        return 0.5

@@ -1,0 +1,62 @@
+"""Expectation-maximisation attention (Li and others, 2019)."""
+
+from typing import Any, Self
+
+import torch
+from torch import Tensor, nn
+
+from bp_zoo.attention.base import Attention, Site
+from bp_zoo.attention.layers import zero
+from bp_zoo.attention.placements import FINAL_MAP
+from bp_zoo.attention.pooling import widened
+from bp_zoo.attention.registry import zoo_block
+
+
+def unit_length(bases: Tensor) -> Tensor:
+    return bases / (1e-6 + bases.square().sum(-2, keepdim=True).sqrt())
+
+
+@zoo_block(
+    "ema",
+    title="expectation-maximisation attention",
+    summary="ReLU(x + BN(W · the map rebuilt from 64 bases that EM fits)).",
+    paper="Li and others, Expectation-Maximization Attention Networks for Semantic Segmentation, ICCV 2019",
+    placement=FINAL_MAP,
+    adapted=True,
+)
+class ExpectationMaximisation(Attention):
+    """Three rounds of EM fit 64 bases μ to W x, and y = ReLU(x + BN(W' ReLU(μ Zᵀ))), with Z their responsibilities.
+
+    The rounds carry no gradient, so the authors' W never learns. It is frozen here, which lets several GPUs train it.
+    """
+
+    bases: Tensor
+
+    def __init__(self, channels: int, signed: bool = False) -> None:
+        super().__init__()
+        self.signed = signed
+        self.project = nn.Conv2d(channels, channels, 1).requires_grad_(False)
+        self.out = nn.Conv2d(channels, channels, 1, bias=False)
+        self.norm = nn.BatchNorm2d(channels)
+        self.register_buffer("bases", unit_length(torch.randn(channels, 64)))
+
+    @classmethod
+    def at(cls, site: Site, **options: Any) -> Self:
+        return cls(site.channels, site.signed, **options)
+
+    def forward(self, x: Tensor) -> Tensor:
+        flat = widened(self.project(x.detach()).flatten(2))
+        bases = widened(self.bases)
+        for _ in range(3):
+            shares = (flat.mT @ bases).softmax(2)
+            bases = unit_length(widened(flat @ (shares / (1e-6 + shares.sum(1, keepdim=True)))))
+        if self.training:
+            self.bases.lerp_(bases.mean(0).to(self.bases.dtype), 0.1)
+        rebuilt = (bases @ shares.mT).relu().to(x.dtype).view(x.shape)
+        return (x + self.norm(self.out(rebuilt))).relu()
+
+    def neutralise(self) -> float:
+        if self.signed:  # the last ReLU would cut off the input's negative part
+            return super().neutralise()
+        zero(self.norm)
+        return 1.0

@@ -1,0 +1,44 @@
+"""The soft part of harmonious attention (Li, Zhu and Gong, 2018)."""
+
+import math
+
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from bp_zoo.attention.base import Attention
+from bp_zoo.attention.layers import PooledNorm, conv_norm_relu, reduced, zero
+from bp_zoo.attention.placements import BRANCH
+from bp_zoo.attention.pooling import global_mean
+from bp_zoo.attention.registry import zoo_block
+
+
+@zoo_block(
+    "ha",
+    title="harmonious attention's soft part",
+    summary="x · σ(conv(spatial map · channel vector)).",
+    paper="Li, Zhu and Gong, Harmonious Attention Network for Person Re-Identification, CVPR 2018",
+    placement=BRANCH,
+    adapted=True,
+)
+class HarmoniousAttention(Attention):
+    """y = x · σ(f(s · c)), with s from the mean over channels and c from GAP. Every layer ends in BN and ReLU."""
+
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        hidden = reduced(channels, 16)
+        self.shrink = conv_norm_relu(1, 1, 3, stride=2)
+        self.spatial = conv_norm_relu(1, 1, 1)
+        self.squeeze = nn.Sequential(nn.Linear(channels, hidden), PooledNorm(hidden), nn.ReLU())
+        self.channel = nn.Sequential(nn.Linear(hidden, channels), PooledNorm(channels), nn.ReLU())
+        self.fuse = conv_norm_relu(channels, channels, 1)
+
+    def forward(self, x: Tensor) -> Tensor:
+        coarse = self.shrink(x.mean(1, keepdim=True))
+        spatial = self.spatial(F.interpolate(coarse, x.shape[2:], mode="bilinear", align_corners=True))
+        channel = self.channel(self.squeeze(global_mean(x))).to(x.dtype)
+        return x * self.fuse(spatial * channel[:, :, None, None]).sigmoid()
+
+    def neutralise(self) -> float:
+        zero(self.fuse[1])
+        nn.init.constant_(self.fuse.get_parameter("1.bias"), math.log(3))  # at zero, the ReLU would pass no gradient
+        return 0.75

@@ -1,0 +1,36 @@
+"""Stand-alone self-attention (Ramachandran and others, 2019)."""
+
+import torch
+from torch import Tensor, nn
+
+from bp_zoo.attention.base import Replacement, Site
+from bp_zoo.attention.layers import downsample
+from bp_zoo.attention.layout import first_axis_last, last_axis_first, reordered
+from bp_zoo.attention.placements import CONV
+from bp_zoo.attention.registry import zoo_block
+from bp_zoo.attention.windows import attend
+
+
+@zoo_block(
+    "sasa",
+    title="stand-alone self-attention",
+    summary="softmax(q·(k + r)) v over a 7x7 window, in eight heads.",
+    paper="Ramachandran and others, Stand-Alone Self-Attention in Vision Models, NeurIPS 2019",
+    placement=CONV,
+)
+class StandAloneSelfAttention(Replacement):
+    """Eight heads of softmax(q·(k + r)) v over a zero-padded 7x7 window, where r joins a row and a column offset."""
+
+    def __init__(self, site: Site) -> None:
+        super().__init__()
+        self.stride, half = site.stride, site.channels // 16
+        self.project = nn.Conv2d(site.inputs, 3 * site.channels, 1, bias=False)
+        self.rows, self.columns = (nn.Parameter(torch.randn(7, half) * half**-0.5) for _ in range(2))
+
+    def forward(self, x: Tensor) -> Tensor:
+        pixels = first_axis_last(self.project(x).permute(0, 2, 3, 1)).unflatten(2, (3, 8, -1))
+        features = reordered(pixels, [2, 4, 0, 1, 3, 5]).flatten(4)
+        offsets = torch.cat([self.rows[:, None].expand(7, 7, -1), self.columns.expand(7, 7, -1)], 2)
+        heads = attend(features, offsets).unflatten(3, (8, -1))
+        y = last_axis_first(reordered(heads, [1, 2, 3, 0, 4])).flatten(3).permute(0, 3, 1, 2)
+        return downsample(y, self.stride)

@@ -1,0 +1,35 @@
+"""Split attention, ResNeSt (Zhang and others, 2020)."""
+
+from timm.layers import SplitAttn
+from torch import Tensor, nn
+
+from bp_zoo.attention.base import Replacement, Site
+from bp_zoo.attention.placements import CONV
+from bp_zoo.attention.pooling import global_mean, scale_channels
+from bp_zoo.attention.registry import zoo_block
+
+
+@zoo_block(
+    "splat",
+    title="split attention",
+    summary="The two groups of a 3x3 convolution, mixed by a softmax for each channel.",
+    paper="Zhang and others, ResNeSt: Split-Attention Networks, 2020",
+    placement=CONV,
+)
+class SplitAttention(Replacement):
+    """y = a₁ U₁ + a₂ U₂, of the two groups of one 3x3 convolution. timm's layer, at radix 2."""
+
+    ends_in_norm = True
+
+    def __init__(self, site: Site) -> None:
+        super().__init__()
+        self.layer = SplitAttn(site.inputs, site.channels, stride=site.stride, norm_layer=nn.BatchNorm2d)
+        nn.init.kaiming_normal_(self.layer.conv.weight, mode="fan_out")
+
+    def forward(self, x: Tensor) -> Tensor:
+        # Not the layer's own forward, whose reshaping of a channels-last map takes longer than its convolution.
+        both = self.layer.bn0(self.layer.conv(x)).relu()
+        pooled = global_mean(both).unflatten(1, (2, -1)).sum(1)[:, :, None, None]
+        shares = self.layer.rsoftmax(self.layer.fc2(self.layer.bn1(self.layer.fc1(pooled)).relu()))
+        first, second = scale_channels(both, shares.flatten(1).to(both.dtype)).permute(0, 2, 3, 1).chunk(2, 3)
+        return (first + second).permute(0, 3, 1, 2)

@@ -1,0 +1,68 @@
+"""The register of blocks. A block in it is a model on every backbone, and is tested, trained and listed."""
+
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from bp_zoo.attention.base import Attention, Site
+from bp_zoo.attention.placements import BRANCH, Placement
+from bp_zoo.schema.model import Options
+from bp_zoo.utils.errors import ZooError, some
+
+
+@dataclass(frozen=True)
+class BlockInfo:
+    """A block's layer, and what the docs and cards say of it."""
+
+    layer: type[Attention]
+    title: str
+    summary: str
+    paper: str
+    placement: Placement = BRANCH
+    adapted: bool = False  # published for another task or network, so that its placement here is our choice
+
+    @property
+    def options(self) -> Options:
+        """The options, with their defaults."""
+        parameters = inspect.signature(self.layer).parameters.values()
+        return {p.name: p.default for p in parameters if p.kind is p.KEYWORD_ONLY}
+
+    def changed(self, options: Options) -> Options:
+        """Return the options that differ from their defaults."""
+        return {key: options[key] for key, default in self.options.items() if options.get(key, default) != default}
+
+    def sample(self, **options: object) -> Attention:
+        """Return a small instance, which also checks the options' values."""
+        return self.layer.at(Site(64, 7, 64, signed=False), **options)
+
+    @property
+    def graftable(self) -> bool:
+        """Whether it can be added to trained weights without changing their outputs."""
+        return self.layer.neutralise is not Attention.neutralise and self.placement.kind in ("branch", "between")
+
+
+BLOCKS: dict[str, BlockInfo] = {}
+
+
+def zoo_block[A: Attention](
+    name: str, *, title: str, summary: str, paper: str, placement: Placement, adapted: bool = False
+) -> Callable[[type[A]], type[A]]:
+    """Return a class decorator that enters a block of `bp_zoo.attention.blocks` in the register."""
+
+    def register(layer: type[A]) -> type[A]:
+        if name in BLOCKS:
+            raise ZooError(f"{layer.__name__} and {BLOCKS[name].layer.__name__} are both called {name}")
+        BLOCKS[name] = BlockInfo(layer, title, summary, paper, placement, adapted)
+        return layer
+
+    return register
+
+
+def find_block(name: str, options: Options) -> BlockInfo:
+    """Return the block of that name, provided that it has those options."""
+    if name not in BLOCKS:
+        raise ZooError(f"there is no block {name!r}; choose from {', '.join(BLOCKS)}")
+    block = BLOCKS[name]
+    if unknown := [key for key in options if key not in block.options]:
+        raise ZooError(f"{name} has no option {some(unknown)}; it has {', '.join(block.options) or 'none'}")
+    return block

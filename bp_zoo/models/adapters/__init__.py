@@ -1,0 +1,12 @@
+"""One adapter for each family of backbones."""
+
+from torch import nn
+
+from bp_zoo.models.adapters.base import Adapter
+from bp_zoo.models.adapters.resnet import ResNetAdapter
+
+ADAPTERS: list[Adapter] = [ResNetAdapter()]
+
+
+def adapter_for(model: nn.Module) -> Adapter | None:
+    return next((adapter for adapter in ADAPTERS if adapter.matches(model)), None)

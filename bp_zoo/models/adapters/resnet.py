@@ -1,0 +1,102 @@
+"""timm's ResNet family: a block goes on a branch, between residual blocks, in place of a convolution or as the head."""
+
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+from timm.models.resnet import BasicBlock, Bottleneck, ResNet
+from torch import nn
+
+from bp_zoo.attention import Attention, Replacement, Site
+from bp_zoo.attention.placements import Placement, Position
+from bp_zoo.models.adapters.base import Adapter, InsertionPoint
+from bp_zoo.models.adapters.resnet_head import install_head
+from bp_zoo.models.cifar import CifarResNet
+from bp_zoo.utils.errors import ZooError
+
+ResidualBlock = BasicBlock | Bottleneck
+
+
+class ResNetAdapter(Adapter):
+    family = "timm's ResNet family"
+
+    def matches(self, model: nn.Module) -> bool:
+        return isinstance(model, ResNet)
+
+    def insertion_points(self, model: nn.Module, placement: Placement) -> list[InsertionPoint]:
+        point = {"branch": _on_branch, "conv": _as_convolution, "between": _after, "head": _as_head}[placement.kind]
+        return [point(model, at, residual) for at, residual in _residual_blocks(model) if placement.where(at)]
+
+    def last_norm_scales(self, model: nn.Module) -> list[nn.Parameter]:
+        residuals = [module for module in model.modules() if isinstance(module, ResidualBlock)]
+        return [residual.get_parameter(f"{_last_norm(residual)}.weight") for residual in residuals]
+
+
+def _residual_blocks(model: nn.Module) -> Iterator[tuple[Position, ResidualBlock]]:
+    stages = [list(model.get_submodule(f"layer{number}").children()) for number in range(1, 5)]
+    stages = [stage for stage in stages if stage]
+    for stage, residuals in enumerate(stages):
+        for index, residual in enumerate(residuals):
+            at = Position(stage, index, len(stages), len(residuals))
+            if not isinstance(residual, ResidualBlock):
+                raise ZooError(f"{_name(at)} is a {type(residual).__name__}, not one of timm's plain residual blocks")
+            if residual.se is not None:
+                raise ZooError(f"this model already has attention: {_name(at)}.se is a {type(residual.se).__name__}")
+            yield at, residual
+
+
+def _name(at: Position) -> str:
+    return f"layer{at.stage + 1}.{at.index}"
+
+
+def _last_norm(residual: ResidualBlock) -> str:
+    return "bn3" if isinstance(residual, Bottleneck) else "bn2"
+
+
+def _output_site(model: nn.Module, at: Position, residual: ResidualBlock, *, activated: bool) -> Site:
+    """Return the shape of a residual block's output, before or after its last activation."""
+    channels = len(residual.get_parameter(f"{_last_norm(residual)}.weight"))
+    first_side = 32 if isinstance(model, CifarResNet) else 56
+    return Site(channels, first_side >> at.stage, signed=not (activated and isinstance(residual.act1, nn.ReLU)))
+
+
+def _on_branch(model: nn.Module, at: Position, residual: ResidualBlock) -> InsertionPoint:
+    norm = f"{_name(at)}.{_last_norm(residual)}"
+    site = _output_site(model, at, residual, activated=False)
+    return InsertionPoint(site, partial(setattr, residual, "se"), (f"{norm}.weight", f"{norm}.bias"))
+
+
+def _as_convolution(model: nn.Module, at: Position, residual: ResidualBlock) -> InsertionPoint:
+    number = 2 if isinstance(residual, Bottleneck) else 1  # the first 3x3 convolution
+    conv: Any = residual.get_submodule(f"conv{number}")
+    input_side = _output_site(model, at, residual, activated=False).side * residual.stride
+
+    def install(block: Attention) -> None:
+        residual.add_module(f"conv{number}", block)
+        if isinstance(block, Replacement) and block.ends_in_norm:
+            residual.add_module(f"bn{number}", nn.Identity())
+
+    return InsertionPoint(Site(conv.out_channels, input_side, conv.in_channels, conv.stride[0]), install)
+
+
+def _as_head(model: nn.Module, at: Position, residual: ResidualBlock) -> InsertionPoint:
+    return InsertionPoint(_output_site(model, at, residual, activated=True), partial(install_head, model))
+
+
+def _after(model: nn.Module, at: Position, residual: ResidualBlock) -> InsertionPoint:
+    readers: tuple[str, ...] = ()
+    if at.ends_stage and not at.in_last_stage:  # the next stage reads its input through two convolutions only
+        following = f"layer{at.stage + 2}.0"
+        shortcut = model.get_submodule(f"{following}.downsample").named_parameters(f"{following}.downsample")
+        readers = (f"{following}.conv1.weight", next(key for key, _ in shortcut))
+    stage = model.get_submodule(f"layer{at.stage + 1}")
+
+    def install(block: Attention) -> None:
+        """Insert it under a name of its own, so that the residual blocks keep the names of their weights."""
+        for name, child in list(stage.named_children()):
+            delattr(stage, name)
+            stage.add_module(name, child)
+            if name == str(at.index):
+                stage.add_module(f"{name}_attention", block)
+
+    return InsertionPoint(_output_site(model, at, residual, activated=True), install, readers)

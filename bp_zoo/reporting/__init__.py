@@ -1,0 +1,1 @@
+"""Boards as tables, plots and a page."""

@@ -1,0 +1,1 @@
+"""Files, text, the console and the machine: nothing here knows of models or data."""

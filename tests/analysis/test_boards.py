@@ -1,0 +1,54 @@
+import base64
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.stats import binomtest
+
+from bp_zoo.analysis.boards import make_boards
+from bp_zoo.analysis.rows import wilson
+from bp_zoo.training.run_folder import RunFolder
+
+
+def test_rows_are_ranked_within_a_backbone_and_recipe_with_both_kinds_of_noise(finished_run):
+    def run(block, seed, right, **changes):
+        hits = base64.b64encode(np.packbits(np.arange(100) < right)).decode()
+        record = RunFolder(finished_run).record() | {"block": block, "options": {}, "seed": seed, "hits": hits}
+        return record | {"images": 100, "top1": float(right)} | changes
+
+    runs = [run("plain", 0, 50), run("plain", 1, 60), run("se", 0, 60), run("se", 1, 80, params=1)]
+    edited = run("bp", 0, 99, recipe=runs[0]["recipe"] | {"lr": 9.0})
+    boards = make_boards([*runs, run("bp", 0, 99, recipe_name="z"), run("bp", 0, 99, train_digest="z"), edited], [], {})
+    assert sorted([row["block"] for row in board.rows] for board in boards) == [["bp"]] * 3 + [["se", "plain"]]
+    assert len({board.key for board in boards}) == 4
+    se = next(board for board in boards if len(board.rows) == 2).rows[0]
+    assert (se["top1"], se["difference"], se["verdict"]) == (70, 15, "within noise")
+    assert se["seed_margin"] == pytest.approx(12.7062 * 5, rel=1e-4)
+    assert se["image_margin"] == pytest.approx(19.6 * (0.3 * 0.25 - 0.15**2) ** 0.5, rel=1e-4)
+
+
+def test_a_score_of_weights_that_were_since_replaced_is_not_shown(finished_run):
+    run = RunFolder(finished_run).record() | {"weights": "net.tag"}
+    for checksum, expected in ((run["sha256"], 12.0), ("older", run["top1"])):
+        [board] = make_boards(
+            [run],
+            [
+                run
+                | {
+                    "model": "net.tag",
+                    "untrained_attention": False,
+                    "precision": "fp32",
+                    "top1": 12.0,
+                    "sha256": checksum,
+                }
+            ],
+            {},
+        )
+        assert board.rows[0]["top1"] == round(expected, 3)
+
+
+@given(st.integers(0, 500))
+def test_wilson(right):
+    interval = binomtest(right, 500).proportion_ci(method="wilson")
+    assert wilson(right / 5, 500) == pytest.approx((100 * interval.low, 100 * interval.high), abs=1e-5)
