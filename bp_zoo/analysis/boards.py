@@ -46,7 +46,7 @@ def make_boards(runs: Sequence[RunRecord], scores: Sequence[ScoreRecord], speeds
 
 
 def _boards_of_runs(runs: Sequence[RunRecord], speeds: Speeds) -> Iterator[Board]:
-    """Runs of one experiment and backbone with other settings are numbered as its forms, and get their own boards."""
+    """Yield a board for each experiment, backbone and setting. Further settings of one recipe are numbered as forms."""
     settings: dict[tuple[Experiment, str], list[str]] = defaultdict(list)
     families: dict[tuple[Experiment, int], list[RunRecord]] = defaultdict(list)
     for run in runs:

@@ -22,7 +22,7 @@ def zero(layer: nn.Module) -> None:
 def conv_norm_relu(
     inputs: int, outputs: int, kernel: int | tuple[int, int], stride: int = 1, dilation: int = 1
 ) -> nn.Sequential:
-    """A convolution with a bias that keeps the map's size at stride 1, then BN and ReLU."""
+    """Return a convolution with a bias that keeps the map's size at stride 1, then BN and ReLU."""
     height, width = (kernel, kernel) if isinstance(kernel, int) else kernel
     padding = (dilation * (height // 2), dilation * (width // 2))
     return nn.Sequential(
@@ -31,7 +31,10 @@ def conv_norm_relu(
 
 
 def relative(table: Tensor, length: int) -> Tensor:
-    """From a (2L - 1, width) table of offsets to (query, key, width). Offsets beyond it share its last rows."""
+    """Look up each pair's offset in a (2L - 1, width) table: (query, key, width).
+
+    Larger offsets share its last rows.
+    """
     reach = table.shape[0] // 2
     position = torch.arange(length, device=table.device)
     return table[(position[None] - position[:, None]).clamp(-reach, reach) + reach]
@@ -66,7 +69,7 @@ class Excitation(nn.Module):
 
 @torch.fx.wrap
 def batch_norm(z: Tensor, mean: Tensor, variance: Tensor, scale: Tensor, shift: Tensor, training: bool) -> Tensor:
-    """BN over the batch. A batch of one has no statistics of its own, and uses the running ones."""
+    """Apply BN to (batch, channels). A batch of one has no statistics of its own, and uses the running ones."""
     return F.batch_norm(z.to(scale.dtype), mean, variance, scale, shift, training and z.shape[0] > 1)
 
 
@@ -93,5 +96,5 @@ class QueryKeyValue(nn.Module):
 
 
 def downsample(x: Tensor, stride: int) -> Tensor:
-    """Average pooling to the size that a strided convolution would give."""
+    """Average-pool a map to the size that a strided convolution would give."""
     return x if stride == 1 else F.avg_pool2d(x, stride, ceil_mode=True)

@@ -4,17 +4,17 @@ from torch import Tensor
 
 
 def dense(x: Tensor) -> Tensor:
-    """A contiguous tensor whose gradient arrives contiguous too. Past `contiguous` alone, it keeps any layout."""
+    """Return x contiguous, so that its gradient arrives contiguous too. `contiguous` alone does not ensure that."""
     return x.contiguous().view(-1).view(x.shape)
 
 
 def reordered(x: Tensor, order: list[int]) -> Tensor:
-    """The axes in another order, in memory too, both forward and backward."""
+    """Permute the axes and copy, so that both the result and the input's gradient are contiguous."""
     return dense(x).permute(order).contiguous()
 
 
 def first_axis_last(x: Tensor) -> Tensor:
-    """As a matrix's transpose, which a CPU does several times faster than one copy across many axes."""
+    """Move the first axis to the end by a matrix transpose, which a CPU does several times faster than a permute."""
     return reordered(x.flatten(1), [1, 0]).unflatten(0, x.shape[1:])
 
 
@@ -23,5 +23,5 @@ def last_axis_first(x: Tensor) -> Tensor:
 
 
 def laid_out_as(y: Tensor, x: Tensor) -> Tensor:
-    """A map that was computed with channels first, handed on with channels last if the block's input had that."""
+    """Return the map y with channels last if the block's input x has that layout."""
     return reordered(y, [0, 2, 3, 1]).permute(0, 3, 1, 2) if x.stride(1) == 1 else y

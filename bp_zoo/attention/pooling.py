@@ -6,13 +6,13 @@ from torch import Tensor
 
 
 def widened(x: Tensor) -> Tensor:
-    """In fp32 at least."""
+    """Return x in fp32, or unchanged if it is in fp64."""
     return x.to(torch.promote_types(x.dtype, torch.float32))
 
 
 @torch.fx.wrap
 def wide_mean(x: Tensor) -> Tensor:
-    """GAP, in fp32 at least."""
+    """Return each channel's mean (GAP) as (batch, channels), in fp32 at least."""
     if x.is_cpu and x.dtype != torch.float16 and x.stride(1) == 1:
         # Whole rows first. A few channels at a time do not fill the processor's vectors, forward or backward.
         return widened(x.permute(0, 2, 3, 1).sum(1)).mean(1) / x.shape[2]
@@ -20,7 +20,7 @@ def wide_mean(x: Tensor) -> Tensor:
 
 
 def global_mean(x: Tensor) -> Tensor:
-    """GAP."""
+    """Return each channel's mean (GAP) as (batch, channels)."""
     return wide_mean(x).to(x.dtype)
 
 
@@ -33,7 +33,7 @@ def _peaks(x: Tensor) -> Tensor:
 
 
 def global_max(x: Tensor) -> Tensor:
-    """GMP. Of several equal maxima, the first receives the gradient."""
+    """Return each channel's maximum (GMP) as (batch, channels). Of equal maxima, the first receives the gradient."""
     return _peaks(x).flatten(1)
 
 

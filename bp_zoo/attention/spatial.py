@@ -9,7 +9,7 @@ from torch import Tensor
 
 
 def max_and_mean(x: Tensor) -> Tensor:
-    """Two maps: the maximum over the channels, then their mean."""
+    """Return the maximum and the mean over the channels, as (batch, 2, height, width)."""
     pixels = x.permute(0, 2, 3, 1)  # reduced in this order, a channels-last map gets a channels-last gradient
     if x.is_cpu and x.dtype == torch.bfloat16:
         # Pixels in the role of channels: pooling compares whole vectors, where `max` takes one value at a time.

@@ -23,7 +23,7 @@ def padded(x: Tensor) -> Tensor:
 
 
 def windows(x: Tensor) -> Tensor:
-    """A view of a padded map as (width, 7, 7, row, column, lane)."""
+    """Return a view of a padded map as (width, 7, 7, row, column, lane)."""
     return x.unfold(1, 7, 1).unfold(2, 7, 1).permute(0, 4, 5, 1, 2, 3)
 
 
@@ -35,7 +35,7 @@ def add_dots(total: Tensor, a: Tensor, b: Tensor) -> Tensor:
 
 
 def gathered(weights: Tensor, x: Tensor) -> Tensor:
-    """Each position's weighted sum over its window."""
+    """Return each position's weighted sum over its window."""
     total = torch.zeros_like(x)
     for row, neighbours in enumerate(windows(padded(x)).unbind(1)):
         add_dots(total, weights[row], neighbours.transpose(0, 1))
@@ -43,7 +43,7 @@ def gathered(weights: Tensor, x: Tensor) -> Tensor:
 
 
 def scattered(weights: Tensor, x: Tensor) -> Tensor:
-    """What each position receives from the windows that hold it: the transpose of `gathered`."""
+    """Return what each position receives from the windows that hold it: the transpose of `gathered`."""
     total = padded(torch.zeros_like(x))
     for row, targets in zip(weights, windows(total).unbind(1), strict=True):
         for weight, target in zip(row, targets.unbind(1), strict=True):
@@ -108,7 +108,7 @@ class InChunks(torch.autograd.Function):
 
 
 def attend(features: Tensor, offsets: Tensor) -> Tensor:
-    """softmax(q·(k + r)) v, from the stacked maps q, k and v, and r as (7, 7, width)."""
+    """Return softmax(q·(k + r)) v, from the stacked maps q, k and v, and r as (7, 7, width)."""
     # Chunks would fix an exported batch's size, and the meta device has no autocast to turn off.
     if torch.compiler.is_compiling() or features.is_meta:
         return output_and_weights(features, offsets)[0]

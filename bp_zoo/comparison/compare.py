@@ -111,7 +111,7 @@ def compare(
 
 
 def starting_order(runs: dict[Path, Job], estimates: dict[Path, Estimate], at_once: int) -> list[Path]:
-    """A seed at a time. Among several workers a seed's slowest runs go first, so that none is left to run alone."""
+    """Order the runs by seed. With several workers, a seed's slowest runs go first, so that they end together."""
     if at_once == 1:
         return list(estimates)
     seeds = [job.request.seed for job in runs.values()]
@@ -154,7 +154,7 @@ def _survey(
 
 
 def _environment(number: int, at_once: int) -> dict[str, str]:
-    """One worker's share of the machine."""
+    """Return the environment variables that give one worker its threads and its GPU."""
     environment = {"OMP_NUM_THREADS": str(max(1, cores() // at_once))}
     if gpus := torch.cuda.device_count():
         visible = os.environ.get("CUDA_VISIBLE_DEVICES")

@@ -52,7 +52,10 @@ class Design(DataOptions):
 
     @classmethod
     def of(cls, file: str | Path | None, **given: Any) -> "Design":
-        """A file's design, if one is named, with the given keys on top. Checked as far as it can be without data."""
+        """Return a file's design, if one is named, with the given keys on top.
+
+        Checked as far as it can be without data.
+        """
         keys = read_settings(file, FILES, "comparison") if file else {}
         if file and isinstance(keys.get("recipe"), str) and (beside := Path(file).parent / keys["recipe"]).is_file():
             keys["recipe"] = str(beside)
@@ -71,7 +74,7 @@ class Design(DataOptions):
         return DataOptions.given(self.model_dump(include=set(DataOptions.model_fields)), self.data)
 
     def jobs(self, images: ImageSet) -> list[Job]:
-        """Every run, a seed at a time, so that an unfinished comparison is still paired."""
+        """Return every run, a seed at a time, so that an unfinished comparison is still paired."""
         small = are_small(images)
         backbones = self.backbones or ["cifar_resnet20" if small else "resnet18"]
         photos = not small and self.data != "imagenet" and not any(name in CIFAR_BACKBONES for name in backbones)

@@ -27,7 +27,7 @@ def _as_file(pixels: NDArray[np.uint8]) -> bytes:
 
 
 def _image_set(name: str, state: str, load: Callable[[], Arrays]) -> ImageSet:
-    """`load` is slow, and runs only until its results are cached."""
+    """Return the images that `load` gives. It is slow, so its results are cached."""
     blobs = packed(name, state, lambda: map(_as_file, load()[0]))
     files = cache_file("classes", state), cache_file("labels", state)
     classes, labels = map(stored, files)
@@ -40,7 +40,7 @@ def _image_set(name: str, state: str, load: Callable[[], Arrays]) -> ImageSet:
 
 
 def read_digits() -> Reading:
-    """1,797 handwritten digits of 8x8 pixels (Alpaydin and Kaynak, UCI), which come with scikit-learn."""
+    """Read scikit-learn's 1,797 handwritten digits of 8x8 pixels (Alpaydin and Kaynak, UCI)."""
 
     def load() -> Arrays:
         from sklearn.datasets import load_digits
@@ -63,7 +63,7 @@ def _cifar(reader: type[CIFAR10], folder: Path, split: str) -> ImageSet:
 
 
 def read_torchvision(root: Path) -> Reading | None:
-    """The CIFAR that torchvision downloaded to this folder, if it did."""
+    """Return the CIFAR that torchvision downloaded to this folder, if it did."""
     folders = {r: root if root.name == r.base_folder else root / r.base_folder for r in (CIFAR10, CIFAR100)}
     found = [(reader, folder) for reader, folder in folders.items() if folder.is_dir()]
     if len(found) > 1:

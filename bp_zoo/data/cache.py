@@ -24,7 +24,7 @@ def cache_file(kind: str, key: str | bytes) -> Path:
 
 
 def file_state(path: str | Path) -> str:
-    """A string that changes whenever the file does."""
+    """Return a string that changes whenever the file does."""
     try:
         stat = os.stat(path)  # noqa: PTH116  a Path for each of a million files is slow
     except OSError as error:

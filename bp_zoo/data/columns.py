@@ -63,14 +63,17 @@ class Roles:
 
 
 def same_partition(first: Sequence[str], second: Sequence[str]) -> bool:
-    """Whether two columns differ only in what they call their values."""
+    """Return whether two columns differ only in what they call their values."""
     return len(set(zip(first, second, strict=True))) == len(set(first)) == len(set(second))
 
 
 def assign_roles(
     table: str, columns: list[Column], options: DataOptions, folder_labels: list[str], classes: set[str]
 ) -> Roles:
-    """`columns` leaves out the file's. `folder_labels` has each row's class folder, and `classes` has all of those."""
+    """Find the label, split and group among `columns`, which leave out the file's.
+
+    `folder_labels` has each row's class folder, and `classes` has the names of all class folders.
+    """
     label, group = (_chosen(columns, selector) for selector in (options.label, options.group))
     is_only_column = sum(bool(c.header or any(c.values)) for c in columns) == 1
     columns = [c for c in columns if any(c.values) and c not in (label, group)]
@@ -101,7 +104,7 @@ def _chosen(columns: list[Column], selector: str | None) -> Column | None:
 
 
 def _splits(table: str, columns: list[Column]) -> tuple[Column | None, list[str] | None]:
-    """The column that gives the splits, and each row's split. An empty one is none."""
+    """Return the column that gives the splits, and each row's split. An empty one is none."""
     has_label = any(LABEL.fullmatch(c.key) for c in columns)
     for column in columns:
         names = {value: JOINED.fullmatch(header_key(value)) for value in set(column.values)}
@@ -135,7 +138,7 @@ def _is_id(column: Column) -> bool:
 
 
 def _undeclared(table: str, columns: list[Column], folder_labels: list[str], classes: set[str]) -> list[Column]:
-    """Among columns whose headers do not say that they are the labels."""
+    """Find the label columns where no header names them."""
     if agreeing := _agreeing(columns, folder_labels):
         return agreeing[:1]
     if _are_one_hot(columns):
@@ -151,7 +154,7 @@ def _undeclared(table: str, columns: list[Column], folder_labels: list[str], cla
 
 
 def _only(table: str, candidates: list[Column], otherwise: str) -> Column:
-    """One column; or, of several that are the same labels under other names, the one in words."""
+    """Return the one candidate, or refuse. Of columns that differ only in naming, the one in words is chosen."""
     if not all(same_partition(candidates[0].values, other.values) for other in candidates[1:]):
         titles = some((c.title for c in dict.fromkeys(candidates)), 12)
         raise ZooError(f"{table}: the labels could be in the columns {titles}; choose one with --label{otherwise}")

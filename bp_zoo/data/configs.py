@@ -38,7 +38,7 @@ def _choose(owner: str, names: Sequence[str], wanted: str | None, default: str |
 
 
 def card_config(owner: str, card: dict[str, Any], wanted: str | None) -> Patterns:
-    """The file patterns of the wanted config, or of the default one. Nothing, if the card declares none."""
+    """Return the file patterns of the wanted config, or of the default one. Nothing, if the card declares none."""
     configs = {
         str(each.get("config_name", "default")): each for each in _listed(card.get("configs")) if isinstance(each, dict)
     }
@@ -61,7 +61,7 @@ def _config_and_split(shard: str, splits_are_folders: bool) -> tuple[str, str]:
 
 
 def shards_by_split(owner: str, shards: Sequence[str], patterns: Patterns, wanted: str | None) -> dict[str, list[str]]:
-    """The shards of one config."""
+    """Return the shards of one config."""
     if patterns and "" not in patterns:
         splits = {split: found for split, each in patterns.items() if (found := matching(shards, each))}
     else:

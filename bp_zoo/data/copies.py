@@ -18,7 +18,7 @@ NEIGHBOURS = 4
 
 
 def identities(images: ImageSet) -> Hashes:
-    """The hashes by which these images are known again, under any name and label."""
+    """Return the hashes by which these images are known again, under any name and label."""
     return np.union1d(images.fingerprints["original"], images.fingerprints["pixels"])
 
 
@@ -27,7 +27,7 @@ def is_among(images: ImageSet, known: Hashes) -> NDArray[np.bool_]:
 
 
 def is_related(images: ImageSet, trained: ImageSet, *, near: bool) -> NDArray[np.bool_]:
-    """Which images share a group with a training image or, with `near`, are near-copies of one."""
+    """Return a mask of the images that share a group with a training image or, with `near`, are near-copies of one."""
     groups = set(trained.groups) - {""}
     related = np.array([group in groups for group in images.groups], bool)
     if near:
@@ -36,14 +36,14 @@ def is_related(images: ImageSet, trained: ImageSet, *, near: bool) -> NDArray[np
 
 
 def exact_copies(images: ImageSet) -> Pairs:
-    """Each image that repeats an earlier one of its set, with the first of those."""
+    """Return each image that repeats an earlier one of its set, with the first of those."""
     _, firsts, inverse = np.unique(images.fingerprints["pixels"], return_index=True, return_inverse=True)
     pairs = np.stack([np.arange(len(images)), firsts[inverse]], 1)
     return pairs[pairs[:, 0] != pairs[:, 1]]
 
 
 def conflicting_copies(*sets: ImageSet) -> list[str]:
-    """The images that stand under two classes, in words."""
+    """Return the images that stand under two classes, in words."""
     first: dict[int, tuple[str, str]] = {}
     conflicts = []
     for images in sets:
@@ -56,7 +56,7 @@ def conflicting_copies(*sets: ImageSet) -> list[str]:
 
 
 def near_copies(ours: NDArray[Any], theirs: NDArray[Any]) -> Pairs:
-    """The pairs of fingerprints whose images differ only as resizing or re-encoding makes them differ.
+    """Return the pairs of fingerprints whose images differ only as resizing or re-encoding makes them differ.
 
     Comparing all pairs would take quadratic time. Close hashes share a long run of bits, so for each of 16 rotations
     of the bits, an image is compared only with its neighbours in sorted order.
@@ -81,7 +81,7 @@ def _rotated(hashes: Hashes, shift: int) -> Hashes:
 
 
 def _look_alike(ours: NDArray[Any], theirs: NDArray[Any]) -> NDArray[np.bool_]:
-    """The hash sees only the signs of coarse patterns, which scans of one organ share. Thumbnails settle it."""
+    """Return a mask of the pairs whose thumbnails agree. The hash alone would match any two scans of one organ."""
     first, second = ours["thumbnail"].astype(np.float32), theirs["thumbnail"].astype(np.float32)
     same_pattern = (first - second).std(1) < MAX_RESIDUAL * first.std(1)
     same_tint = np.abs(ours["colour"].astype(int) - theirs["colour"]).max(1) <= MAX_TINT

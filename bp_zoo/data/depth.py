@@ -32,7 +32,7 @@ def kind_of(values: NDArray[Any]) -> str:
 
 
 def value_range(values: NDArray[Any]) -> tuple[float, float]:
-    """An image's lowest and highest value, without its few dead or hot pixels."""
+    """Return an image's lowest and highest value, without its few dead or hot pixels."""
     finite = values[np.isfinite(values)]
     if not finite.size:
         return 0.0, 0.0
@@ -42,14 +42,14 @@ def value_range(values: NDArray[Any]) -> tuple[float, float]:
 
 
 def _robust_range(lows: NDArray[Any], peaks: NDArray[Any]) -> tuple[float, float, float]:
-    """The lowest value, the highest, and the lowest peak, each without the outlying images."""
+    """Return the lowest value, the highest, and the lowest peak, each without the outlying images."""
     skipped = min(max(2, math.ceil(OUTLIERS * len(peaks))), len(peaks) // 5)
     lows, peaks = np.sort(lows), np.sort(peaks)
     return float(lows[skipped]), float(peaks[-1 - skipped]), float(peaks[skipped])
 
 
 def _measured(kind: str, low: float, peak: float, dim_peak: float) -> Scale:
-    """The usual range that holds the values. Where they would fill little of it, their own range."""
+    """Return the usual range that holds the values. Where they would fill little of it, their own range."""
     white = next((white for white in USUAL_WHITES[kind] if peak <= OVERSHOOT * white), math.inf)
     black = 0.0
     if low < (1 - OVERSHOOT) * abs(peak):
@@ -63,7 +63,7 @@ def _measured(kind: str, low: float, peak: float, dim_peak: float) -> Scale:
 def choose_scale(
     kind: str, lows: NDArray[Any], peaks: NDArray[Any], given: Sequence[float] | None, known: Scale | None, whole: bool
 ) -> Scale:
-    """The scale for images with these lowest and highest values: the user's, a model's if it fits, else their own.
+    """Return the scale for images with these lows and peaks: the user's, a model's if it fits, else their own.
 
     A model's scale does not fit values that overflow it; nor a `whole` data set that is dimmer than its dim images.
     """
@@ -78,7 +78,7 @@ def choose_scale(
 
 
 def eight_bit(values: NDArray[Any], scale: Scale) -> NDArray[np.uint8]:
-    """Values outside the scale are clipped, and NaN is black."""
+    """Scale values to 8 bits. Those outside the scale are clipped, and NaN is black."""
     above_black, span = np.nan_to_num(values.astype(np.float64) - scale.black), scale.white - scale.black
     # With 256 equal bins, 8-bit values come back exactly, whether they were shifted up or stretched.
     levels = np.floor(above_black * 256 / (span + 1)) if span > 255 else np.rint(above_black * 255 / span)

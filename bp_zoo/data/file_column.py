@@ -29,7 +29,7 @@ def has_image_suffix(cell: str) -> bool:
 
 
 def find_body(sheet: Sheet, find: Finder) -> Body | None:
-    """Nothing, if no column names images."""
+    """Return the sheet's header, rows and candidate file columns; None if no column names images."""
     if not (hits := _hits(sheet.rows, find)):
         return None
     header, rows = _header_and_rows(sheet.rows, max(hits, key=lambda column: len(hits[column])), find)
@@ -53,7 +53,7 @@ def find_body(sheet: Sheet, find: Finder) -> Body | None:
 
 
 def file_column(sheet: Sheet, body: Body, find: Finder) -> int:
-    """The column of files. Of a name and a path that agree, the path says more."""
+    """Return the column of files. Of a name and a path that agree, the path says more."""
     rows = sample(body.rows)
     found = {column: [find(row.cell(column)) for row in rows] for column in body.columns}
     most = max(len({images[0] for images in each if images}) for each in found.values())
@@ -68,7 +68,7 @@ def file_column(sheet: Sheet, body: Body, find: Finder) -> int:
 
 
 def _hits(rows: list[Row], find: Finder) -> dict[int, set[str]]:
-    """For each column, the cells that name an image, in a sample of the rows."""
+    """For each column, return the cells that name an image, in a sample of the rows."""
     hits = defaultdict(set)
     for row in sample(rows):
         for column, cell in enumerate(row.cells):
@@ -78,7 +78,7 @@ def _hits(rows: list[Row], find: Finder) -> dict[int, set[str]]:
 
 
 def _header_and_rows(rows: list[Row], column: int, find: Finder) -> tuple[Row, list[Row]]:
-    """The header is the last row above the first image's that reads like one. Titles above it are dropped."""
+    """Return the header, which is the row above the first image's, and the rows below it. Titles are dropped."""
     first = next(i for i, row in enumerate(rows) if find(row.cell(column)) or has_image_suffix(row.cell(column)))
     while first > 1 and re.search(r"\d", rows[first - 1].cell(column)) and len(rows[first - 2].cells) > 1:
         first -= 1  # a row whose image is missing

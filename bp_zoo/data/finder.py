@@ -21,7 +21,7 @@ def _forms(name: str) -> set[str]:
 
 
 def is_tail(cell: str, image: str) -> bool:
-    """Whether all the folders that a cell gives are the image's own."""
+    """Return whether all the folders that a cell gives are the image's own."""
     folders = _parts(cell)[:-1]
     return _parts(image)[-len(folders) - 1 : -1] == folders
 
@@ -47,7 +47,7 @@ class Finder:
         return self._tails[depth].get("/".join(parts), [])
 
     def __call__(self, cell: str) -> list[str]:
-        """Every image that the cell could mean."""
+        """Return every image that the cell could mean."""
         if self.folder + cell in self._exact:
             return [self.folder + cell]
         parts = _parts(cell)

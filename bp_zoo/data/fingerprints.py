@@ -51,17 +51,17 @@ def _hash(content: bytes) -> int:
 
 
 def labelled_hash(content: bytes, image: Image.Image, label: str) -> int:
-    """A JPEG's pixels depend on the decoder, so its bytes stand for it. Any other image's pixels do."""
+    """Hash an image with its class: by its pixels or, since a JPEG's depend on the decoder, by a JPEG's bytes."""
     return _hash((content if _is_jpeg(content) else _pixel_bytes(image)) + label.encode())
 
 
 def digest(hashes: Hashes) -> str:
-    """One digest for a set of images and labels, in any order."""
+    """Return one digest for a set of images and labels, in any order."""
     return hashlib.sha256(np.sort(hashes).astype("<u8").tobytes()).hexdigest()[:16]
 
 
 def _fingerprint(images: ImageSet, index: int) -> tuple[Any, ...]:
-    """A deep image whose scale is not yet known gets no hashes."""
+    """Return one image's FINGERPRINT. A deep image whose scale is not yet known gets no hashes."""
     blob = images.blobs[index]
     content = blob.read()
     loaded = load(content, blob.name, images.decoding)
@@ -84,7 +84,10 @@ def _fingerprint(images: ImageSet, index: int) -> tuple[Any, ...]:
 
 
 def fingerprints_of(images: ImageSet) -> NDArray[Any]:
-    """Cached in chunks whose ends depend on the files alone, so that a change or an interruption costs one chunk."""
+    """Return each image's FINGERPRINT.
+
+    They are cached in chunks whose ends depend on the files alone, so that a change or an interruption costs one chunk.
+    """
     state_of = cache(file_state)
     keys = [
         hashlib.sha256(ascii((state_of(blob.file), blob.offset, label)).encode()).digest()[:16]
@@ -111,7 +114,7 @@ def fingerprints_of(images: ImageSet) -> NDArray[Any]:
 def measure_scales(
     fingerprints: NDArray[Any], given: Sequence[float] | None, known: Scales, *, whole: bool = True
 ) -> Scales:
-    """A scale for each kind of deep image that is present. `choose_scale` explains the arguments."""
+    """Return a scale for each kind of deep image that is present. `choose_scale` explains the arguments."""
     scales = {}
     for kind in USUAL_WHITES:
         if len(deep := fingerprints[fingerprints["depth"] == kind.encode()]):
@@ -124,7 +127,10 @@ def with_scales(images: ImageSet, scales: Scales) -> ImageSet:
 
 
 def checked(sets: Sequence[ImageSet], pixel_range: Sequence[float] | None = None) -> list[ImageSet]:
-    """The sets with their fingerprints, and with one scale for all their deep images. Unreadable images are refused."""
+    """Return the sets with their fingerprints, and with one scale for all their deep images.
+
+    Unreadable images are refused.
+    """
     sets = [with_scales(images, {}) for images in sets]
     found = [fingerprints_of(images) for images in sets]
     if scales := measure_scales(np.concatenate(found), pixel_range, {}):

@@ -29,12 +29,12 @@ class Meaning(NamedTuple):
 
 
 def read_folders(folders: Collection[Folder], extra_splits: Collection[str] = ()) -> dict[Folder, Meaning]:
-    """The meaning of each folder that holds images. `extra_splits` are names that the user says are splits."""
+    """Return the meaning of each folder that holds images. `extra_splits` are names that the user says are splits."""
     return dict(_splits(list(folders), 0, extra_splits))
 
 
 def _children(folders: list[Folder], depth: int) -> dict[str, list[Folder]]:
-    """The folders by their part at this depth. Those that end above it are under the empty name."""
+    """Return the folders by their part at this depth. Those that end above it are under the empty name."""
     children = defaultdict(list)
     for folder in folders:
         children[folder[depth] if len(folder) > depth else ""].append(folder)
@@ -46,7 +46,7 @@ def _is_container(name: str) -> bool:
 
 
 def _are_containers(names: Collection[str]) -> bool:
-    """`images` and `masks` are; so are `skin_part_1` and `skin_part_2`. `with_mask` and `without_mask` are not."""
+    """Return whether sibling folders are mere containers, as `skin_part_1` and `skin_part_2` are."""
     stems = {tuple(word for word in words(name) if len(word) > 1) for name in names}
     return all(map(_is_container, names)) or (len(stems) == 1 and any(map(CONTAINER.fullmatch, stems.pop())))
 
@@ -56,7 +56,7 @@ def _is_for_prediction(name: str) -> bool:
 
 
 def _are_splits(children: dict[str, list[Folder]], named: dict[str, str], depth: int) -> bool:
-    """Whether the names are those of splits. A class may be called `train` or `test_tube`."""
+    """Return whether the names are those of splits. A class may be called `train` or `test_tube`."""
     others = [name for name in children if name and name not in named and not _is_for_prediction(name)]
     if len(children) == 1:  # `test_photos` alone is just the data's name
         return any(name.lower() in SPLITS or name == split for name, split in named.items())
@@ -102,7 +102,7 @@ def _splits(folders: list[Folder], depth: int, extra: Collection[str]) -> Iterat
 
 
 def _are_parts(names: list[str], split: str) -> bool:
-    """`train_1` and `train_2` are one split."""
+    """Return whether the names are numbered parts of the training split, as `train_1` and `train_2` are."""
     return split == "train" and len({re.sub(r"\d+", "0", name) for name in names}) == 1
 
 
@@ -126,7 +126,7 @@ def _classes(folders: list[Folder], depth: int, split: str | None) -> Iterator[t
 
 
 def _one_class(folders: list[Folder], depth: int, split: str | None) -> Iterator[tuple[Folder, Meaning]]:
-    """The folders below what may be a class's. Where they branch, the branches could be the classes."""
+    """Yield the meaning of the folders in one class folder. If it only has branches, those could be the classes."""
     meaning = Meaning(split, folders[0][depth])
     inner = depth + 1
     while len(branches := _children(folders, inner)) == 1 and "" not in branches:

@@ -15,7 +15,7 @@ SPLIT_FOLDERS |= dict.fromkeys(("val", "valid", "validation"), "val")
 
 
 def format1_eight_bit(image: Image.Image) -> Image.Image:
-    """Each deep image by itself, to the first usual range that holds it."""
+    """Scale one deep image to 8 bits, by the first usual range that holds it."""
     values = np.asarray(image, dtype=np.float32)
     ranges = {"F": (1, 255, 65535), "I": (255, 65535, 2**31)}.get(image.mode, (65535,))
     white = next((top for top in ranges if values.max() <= top), ranges[-1])
@@ -23,7 +23,7 @@ def format1_eight_bit(image: Image.Image) -> Image.Image:
 
 
 def format1_folders(folders: Collection[tuple[str, ...]]) -> dict[tuple[str, ...], tuple[str | None, str]]:
-    """The split and class of each folder that is read. The class is the outermost folder, inside any split's."""
+    """Return the split and class of each folder that is read. The class is the outermost folder, inside any split's."""
     depth = 0
     while True:
         names = {folder[depth] if len(folder) > depth else "" for folder in folders}

@@ -12,7 +12,7 @@ SHARE = 0.2
 
 
 def clusters_of(images: ImageSet, *, near: bool) -> list[list[int]]:
-    """The indices of images that must stay together: a group, with the copies of its images."""
+    """Return the indices of images that must stay together: a group, with the copies of its images."""
     from scipy.cluster.hierarchy import DisjointSet  # slow to import, and `predict` has no use for it
 
     links = exact_copies(images).tolist() + (
@@ -27,7 +27,7 @@ def clusters_of(images: ImageSet, *, near: bool) -> list[list[int]]:
 
 
 def clusters_by_hash(images: ImageSet) -> list[list[int]]:
-    """Format 1's clusters: the copies within one class."""
+    """Return format 1's clusters, which are the copies within one class."""
     clusters = defaultdict(list)
     for index, labelled in enumerate(images.hashes.tolist()):
         clusters[labelled].append(index)
@@ -35,7 +35,7 @@ def clusters_by_hash(images: ImageSet) -> list[list[int]]:
 
 
 def held_out(images: ImageSet, clusters: list[list[int]]) -> NDArray[np.bool_]:
-    """About a fifth of each class's distinct images, in whole clusters. Every class keeps some to train on.
+    """Return a mask of about a fifth of each class's distinct images, in whole clusters, and never a whole class.
 
     Clusters are taken in the order of their hashes, so the choice is the same under any file names.
     """

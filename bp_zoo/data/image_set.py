@@ -42,7 +42,7 @@ class ImageSet:
         groups: Sequence[str] = (),
         classes: list[str] | None = None,
     ) -> Self:
-        """From one class name for each image, and the source's class list if it has one."""
+        """Build a set from one class name for each image, and the source's class list if it has one."""
         spelling = {name: clean(name) for name in set(labels)}
         classes = classes or in_natural_order(spelling.values())
         index = {name: i for i, name in enumerate(classes)}
@@ -53,7 +53,7 @@ class ImageSet:
 
     @classmethod
     def joined(cls, sets: Sequence["ImageSet"]) -> Self:
-        """Several unchecked sets as one."""
+        """Join several unchecked sets into one."""
         classes = sets[0].classes if all(each.classes == sets[0].classes for each in sets) else None
         whole = cls.of(
             [blob for each in sets for blob in each.blobs],
@@ -98,11 +98,11 @@ class ImageSet:
         return self if mask.all() else self.take(np.flatnonzero(mask))
 
     def are_indices_into(self, known: Sequence[str]) -> bool:
-        """Bare numbers are positions in a list of names, but never in a list of other numbers."""
+        """Return whether the labels are positions in `known`. Bare numbers are, unless its names are numbers too."""
         return self.by_position or (self.numbered and not any(map(str.isdecimal, known)))
 
     def labels_for(self, known: Sequence[str], owner: str) -> NDArray[np.int64]:
-        """The labels as indices into another class list."""
+        """Return the labels as indices into another class list."""
         used, position = np.unique(self.labels, return_inverse=True)
         present = [self.classes[i] for i in used]
         return np.array(match_classes(present, known, owner, are_indices=self.are_indices_into(known)))[position]

@@ -80,7 +80,7 @@ def decode(content: bytes, name: str, decoding: Decoding, at_least: int | None =
 
 
 def load(content: bytes, name: str, decoding: Decoding, at_least: int | None = None) -> Image.Image | DeepImage:
-    """The image at the depth of its file."""
+    """Return the image at the depth of its file."""
     with _explained(name):
         try:
             image = Image.open(io.BytesIO(content))

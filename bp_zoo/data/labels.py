@@ -12,18 +12,18 @@ from bp_zoo.utils.errors import ZooError, some
 
 @cache
 def imagenet_classes() -> dict[str, str]:
-    """ImageNet's WordNet ids in label order, with their descriptions, which are not unique."""
+    """Return ImageNet's WordNet ids in label order, with their descriptions, which are not unique."""
     info = ImageNetInfo()
     return {wnid: info.label_name_to_description(wnid) for wnid in info.label_names()}
 
 
 def clean(name: str) -> str:
-    """One spelling for a name that macOS and Windows store differently."""
+    """Return one spelling for a name that macOS and Windows store differently."""
     return unicodedata.normalize("NFC", name.strip())
 
 
 def in_natural_order(names: Iterable[str]) -> list[str]:
-    """Distinct names sorted as timm sorts class folders: 2 before 10, whatever the case."""
+    """Return distinct names sorted as timm sorts class folders: 2 before 10, whatever the case."""
 
     def key(name: str) -> tuple[list[int | str], str]:
         return [int(part) if i % 2 else part for i, part in enumerate(re.split(r"(\d+)", name.lower()))], name
@@ -32,14 +32,14 @@ def in_natural_order(names: Iterable[str]) -> list[str]:
 
 
 def canonical(names: Sequence[str]) -> list[str]:
-    """The class list of a parquet file, with the Hub's spellings of ImageNet and CIFAR-100 put right."""
+    """Return the class list of a parquet file, with the Hub's spellings of ImageNet and CIFAR-100 put right."""
     if len(names) == 1000 and names[0].startswith("tench") and names[-1].startswith("toilet"):
         return list(imagenet_classes())
     return ["crab" if (len(names), i, name) == (100, 26, "cra") else clean(name) for i, name in enumerate(names)]
 
 
 def match_classes(present: Sequence[str], known: Sequence[str], owner: str, *, are_indices: bool) -> list[int]:
-    """The index in `known` of each class that is present: by name, in any letter case where that is unambiguous."""
+    """Return the index in `known` of each class that is present: by name, in any letter case if that is clear."""
     if are_indices:
         found = [int(name) if name.isdecimal() and int(name) < len(known) else None for name in present]
     else:

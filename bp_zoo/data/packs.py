@@ -10,7 +10,7 @@ from bp_zoo.data.images import Blob
 
 
 def packed(name: str, state: str, contents: Callable[[], Iterable[bytes]]) -> list[Blob]:
-    """The image files that `contents` yields. It runs again only when `state` changes or the copy is damaged."""
+    """Return the image files that `contents` yields. It runs again only when `state` changes or the copy is damaged."""
     data = cache_file("packs", state)
     index = data.with_suffix(".sizes")
     with FileLock(data.with_suffix(".lock")):

@@ -27,7 +27,7 @@ class Leak:
 
     @classmethod
     def of(cls, source: Source, images: ImageSet, trained: Sequence[ImageSet], known: Hashes) -> "Leak":
-        """`trained` are the training images at hand, and `known` has the identities of all of them."""
+        """Find the leak in `images`. `trained` are the training images at hand, and `known` identifies all of them."""
         copies = is_among(images, known)
         near = source.options.group == NEAR_COPIES
         related = np.any([is_related(images, each, near=near) for each in (*trained, images.where(copies))], axis=0)
@@ -70,7 +70,7 @@ class Partition:
 
 
 def hold_out(source: Source, images: ImageSet) -> NDArray[np.bool_]:
-    """Which of the checked images are held out."""
+    """Return a mask of the checked images that are held out."""
     if source.options.format1:
         return held_out(images, clusters_by_hash(images))
     return held_out(images, clusters_of(images, near=source.options.group == NEAR_COPIES))

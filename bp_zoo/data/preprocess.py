@@ -24,7 +24,7 @@ SMALL_SIZE = 64
 
 
 def are_small(images: ImageSet) -> bool:
-    """Whether a typical image is a thumbnail like CIFAR's."""
+    """Return whether a typical image is a thumbnail like CIFAR's."""
     sample = range(0, len(images), max(1, len(images) // 9))
     return float(np.median([max(images.image(i, 2 * SMALL_SIZE).size) for i in sample])) <= SMALL_SIZE
 
@@ -65,7 +65,7 @@ class Preprocessing:
 
     @classmethod
     def of(cls, model: Any) -> Self:
-        """The model's own preprocessing, at its training size."""
+        """Return the model's own preprocessing, at its training size."""
         cfg = resolve_model_data_config(model, use_test_size=False)
         channels, height, width = cfg["input_size"]
         if channels not in (1, 3):
@@ -84,7 +84,7 @@ class Preprocessing:
         )
 
     def normalise(self, pixels: Tensor) -> Tensor:
-        """From uint8 (batch, height, width, channels) to a channels-last float batch."""
+        """Turn uint8 (batch, height, width, channels) into floats (batch, channels, height, width), channels-last."""
         # Whole rows at a time: broadcasting over three channels is not vectorised.
         mean, std = torch.tensor([self.mean, self.std], device=pixels.device).repeat(1, pixels.shape[2])
         return pixels.flatten(2).float().div_(255).sub_(mean).div_(std).view(pixels.shape).permute(0, 3, 1, 2)

@@ -40,7 +40,7 @@ class Sample:
 
 
 def read_tree(tree: Tree, options: DataOptions, chosen: tuple[Path, str] | None = None) -> Reading:
-    """`chosen` is the path and the relative name of a table that the user gave as the data, and which alone counts."""
+    """Read a tree of image files. `chosen` is the path and name of a table that the user gave, which alone counts."""
     samples = _by_folder(tree, options)
     tables = _tables(tree, samples, options, chosen)
     if chosen and not tables:
@@ -80,7 +80,7 @@ def _by_folder(tree: Tree, options: DataOptions) -> dict[str, Sample]:
 
 
 def _has_class_folders(rows: Iterable[Sample]) -> bool:
-    """Beside a table, one folder for all the images is not a class."""
+    """Return whether there are two or more class folders."""
     return len({row.folder.label for row in rows} - {""}) > 1
 
 
@@ -115,7 +115,7 @@ def _tables(
 
 
 def _is_placeholder(table: Table, samples: dict[str, Sample]) -> bool:
-    """A competition's sample answer gives all the test images one label."""
+    """Return whether a table gives all the test images one label, as a competition's sample answer does."""
     if len(table.entries) < MIN_ROWS or len({entry.label for entry in table.entries}) > 1:
         return False
     folders = {samples[entry.file].folder for entry in table.entries}
@@ -182,7 +182,7 @@ def _settle_labels(rows: list[Sample], tables: list[Table], options: DataOptions
 
 
 def _tables_replace_folders(rows: list[Sample], tables: list[Table]) -> bool:
-    """Whether the folders are not classes at all. If they are, the tables must agree with them."""
+    """Return whether the folders are not classes at all. If they are, the tables must agree with them."""
     rows = [row for row in rows if row.folder.label]
     folders, labels = [row.folder.label.casefold() for row in rows], [row.label.casefold() for row in rows]
     if folders == labels:
@@ -199,7 +199,7 @@ def _tables_replace_folders(rows: list[Sample], tables: list[Table]) -> bool:
 
 
 def _labelled(rows: list[Sample], tables: list[Table], tree: Tree) -> list[Sample]:
-    """The rows with labels. The others must be images to predict, or a few pictures beside the data."""
+    """Return the rows with labels. The others must be images to predict, or a few pictures beside the data."""
     labelled = [row for row in rows if row.label]
     splits_with_labels = {row.folder.split for row in labelled} - {None}
     at_top = sum("/" not in row.file for row in rows)

@@ -59,7 +59,7 @@ class HubDataset:
             raise Unreachable(f"cannot get {self.repo} from the Hub ({cause}): retry, or {self.fallback}") from error
 
     def download(self, files: Sequence[str]) -> list[Blob]:
-        """Each file where the Hub's cache keeps its content, which no later commit moves."""
+        """Download files, and return where the Hub's cache keeps their content, which no later commit moves."""
 
         def one(file: str) -> Blob:
             path = Path(hf_hub_download(self.repo, file, repo_type="dataset", revision=self.revision))

@@ -43,7 +43,7 @@ def _image_columns(schema: pa.Schema) -> list[str]:
 
 
 def is_label_table(path: Path) -> bool:
-    """Whether a parquet file names images and holds none."""
+    """Return whether a parquet file names images and holds none."""
     try:
         return not _image_columns(pq.read_schema(path))
     except pa.ArrowException:
@@ -75,7 +75,7 @@ def _parquet(path: Path, name: str) -> Shard:
 
 
 def _webdataset(path: Path, name: str) -> Shard:
-    """A tar file is read in place. Each sample is an image, with a `.cls` file or the fields of its `.json`."""
+    """Index a tar file in place. Each sample is an image, with a `.cls` file or the fields of its `.json`."""
     images: dict[str, tuple[Blob, str]] = {}
     fields: dict[str, dict[str, object]] = defaultdict(dict)
     with tarfile.open(path, "r:") as archive:
@@ -98,7 +98,7 @@ def _webdataset(path: Path, name: str) -> Shard:
 
 
 def _selected(shard: Shard, name: str, option: str, selector: str | None, default: list[str]) -> tuple[str, list[Any]]:
-    """The column that a selector names, or else the first of `default`; and its values."""
+    """Return the column that a selector names, or else the first of `default`; and its values."""
     if select := path_selector(selector):
         return "", [select(path) or None for path in shard.paths]
     if wanted := column_selector(selector):
@@ -136,7 +136,7 @@ def _image_set(shard: Shard, name: str, options: DataOptions) -> ImageSet:
 
 
 def read_shards(names: Sequence[str], files: Sequence[Blob], options: DataOptions) -> ImageSet:
-    """One split's shards as one set. An image's file is its shard and its row, as in `train.parquet/7`."""
+    """Return one split's shards as one set. An image's file is its shard and its row, as in `train.parquet/7`."""
     sets, class_lists = [], []
     for name, file in zip(names, files, strict=True):
         try:

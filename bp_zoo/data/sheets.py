@@ -43,12 +43,15 @@ class Sheet:
 
 
 def sample[T](items: Sequence[T]) -> Sequence[T]:
-    """A few items from all over."""
+    """Return a few items from all over."""
     return items[:: len(items) // SAMPLE_ROWS + 1]
 
 
 def read_sheets(path: Path, file: str, likeness: Callable[[str], int]) -> list[Sheet]:
-    """The sheets of a file. `likeness` says how much a cell looks like an image's name, which finds the separator."""
+    """Return the sheets of a file.
+
+    `likeness` says how much a cell looks like an image's name, which finds the separator.
+    """
     kind = Path(file).suffix.lower()
     try:
         if kind in WORKBOOK_SUFFIXES:
@@ -81,7 +84,7 @@ def _rows(numbered: Iterable[tuple[int, Iterable[Any]]]) -> list[Row]:
 
 
 def _records(numbered: Iterable[tuple[int, Any]]) -> list[Row]:
-    """Dictionaries as a header and rows."""
+    """Turn numbered dictionaries into a header and rows."""
     records = [(line, record) for line, record in numbered if isinstance(record, dict)]
     header = list(dict.fromkeys(key for _, record in records[:SAMPLE_ROWS] for key in record))
     return _rows([(0, header), *((line, map(record.get, header)) for line, record in records)])
@@ -98,7 +101,7 @@ def _workbook(path: Path, file: str) -> list[Sheet]:
 
 
 def _json(text: str, file: str, *, by_line: bool) -> tuple[list[Row], str]:
-    """Records, one to a line or in a list; columns, as pandas writes them; or a mapping from file to label."""
+    """Return the rows and any problem of JSON records, of pandas's columns, or of a mapping from file to label."""
     if by_line:
         records, problem = [], ""
         for line, content in enumerate(text.split("\n"), 1):

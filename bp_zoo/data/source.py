@@ -24,7 +24,7 @@ class Source:
         return list(self.reading.splits)
 
     def read(self, split: str) -> ImageSet:
-        """One split, named with its size. `all` is every labelled image."""
+        """Return one split, named with its size. `all` is every labelled image."""
         split = canonical_split(split)
         if split not in self._loaded:
             self._loaded[split] = self.named(self._load(split), split)
@@ -79,7 +79,7 @@ class Source:
         return next(filter(self.has_labels, others), self.splits[0])
 
     def is_official(self, scored: ImageSet) -> bool:
-        """Whether these checked images are the split of CIFAR or ImageNet that published scores are on."""
+        """Return whether these checked images are the split of CIFAR or ImageNet that published scores are on."""
         if self.test_split not in ("val", "test"):
             return False
         whole_imagenet = len(scored) == KNOWN["imagenet"].sizes["val"] and scored.classes == list(imagenet_classes())

@@ -29,7 +29,7 @@ from bp_zoo.utils.files import read_json
 
 
 def is_name(data: str | Path) -> bool:
-    """Whether this is one of the data sets that go by a name, and not a path."""
+    """Return whether this is one of the data sets that go by a name, and not a path."""
     return isinstance(data, str) and (data in KNOWN or data == "digits")
 
 
@@ -86,7 +86,7 @@ def _card(file: Path | None) -> dict[str, Any]:
 
 
 def _read(tree: Tree, options: DataOptions, card: Path | None) -> Reading:
-    """A tree holds either shards or image files."""
+    """Read a tree, which holds either shards or image files."""
     patterns = card_config(tree.name, _card(card), options.config)
     wanted = [pattern for each in patterns.values() for pattern in each]
     if matching([*tree.images, *tree.shards], wanted):
@@ -128,7 +128,7 @@ def _shards(tree: Tree, shards: list[str], options: DataOptions) -> ImageSet:
 
 
 def _table(path: Path, options: DataOptions) -> Reading:
-    """A table as the data. One that `inspect` wrote has a file beside it that says where its images are."""
+    """Read a table as the data. One that `inspect` wrote has a file beside it that says where its images are."""
     source_file = path.with_name(path.name + SOURCE_SUFFIX)
     if not source_file.exists():
         tree = Tree.local(_images_root(path), options.ignore)
@@ -150,7 +150,7 @@ def _table(path: Path, options: DataOptions) -> Reading:
 
 
 def _images_root(table: Path) -> Path:
-    """The table's folder, unless its rows are the paths of images elsewhere."""
+    """Return the table's folder, unless its rows are the paths of images elsewhere."""
 
     def likeness(cell: str) -> int:
         return int(has_image_suffix(cell) and os.path.isfile(table.parent / cell))  # noqa: PTH113  never raises

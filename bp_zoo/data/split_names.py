@@ -13,21 +13,21 @@ JOINED = re.compile(f"({'|'.join(SPLITS)})(?:set|data|dataset|images?|imgs?|labe
 
 
 def words(name: str) -> list[str]:
-    """`trainLabels_2.csv` has the words train, labels and csv."""
+    """Return a name's words in small letters: train, labels and csv for `trainLabels_2.csv`."""
     return [word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name)]
 
 
 def split_in_name(name: str) -> str | None:
-    """The one split that a name holds: `seg_train`, `TestSet` and `validation-00000.parquet` each have one."""
+    """Return the one split that a name holds: `seg_train`, `TestSet` and `validation-00000.parquet` each have one."""
     found = {SPLITS[match[1]] for word in words(name) if (match := JOINED.fullmatch(word))}
     return found.pop() if len(found) == 1 else None
 
 
 def split_in_path(path: str) -> str | None:
-    """The split of the innermost part of a path that has one."""
+    """Return the split of the innermost part of a path that has one."""
     return next(filter(None, map(split_in_name, reversed(path.split("/")))), None)
 
 
 def canonical_split(name: str) -> str:
-    """`Validation` is val. A split of any other name keeps it."""
+    """Return train, val or test for any spelling of those, and any other name as it is."""
     return SPLITS.get(name.lower(), name)

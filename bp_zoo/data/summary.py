@@ -40,7 +40,7 @@ def near_copies_in_words(images: ImageSet, train: ImageSet, what: str, examples:
 
 
 def score_in_words(parts: Partition, examples: int) -> list[str]:
-    """What bears on the score: copies, missing classes and near-copies."""
+    """Describe what bears on the score: copies, missing classes and near-copies."""
     near = near_copies_in_words(parts.test, parts.train, "scored", examples)
     if near and not parts.kept_whole:
         near += " --group near-copies leaves them out."
@@ -52,14 +52,14 @@ def conflicts_in_words(conflicts: list[str], examples: int) -> str:
 
 
 def unread_in_words(source: Source) -> str:
-    """What the reading left out, but for files that could not have been data."""
+    """Describe the images that the reading left out."""
     reasons = source.reading.left_out.items()
     counts = [f"{len(files):,} ({reason})" for reason, files in reasons if any(suffix(f) in SUFFIXES for f in files)]
     return f"Files not used: {', '.join(counts)}." if counts else ""
 
 
 def brief(source: Source, parts: Partition) -> list[str]:
-    """The two lines that `train` and `compare` begin with."""
+    """Return the two lines that `train` and `compare` begin with."""
     train, test = parts.train, parts.test
     groups = len({*train.groups, *test.groups} - {""})
     first = f"{source.name}: {len(train.classes):,} classes ({some(train.classes)}) from {source.reading.labels_from}; "

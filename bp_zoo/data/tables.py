@@ -72,7 +72,7 @@ class TableReader:
         return {label.casefold() for label in set(map(self.folder_label, self.tree.images)) if label}
 
     def _finder(self, folder: str) -> Finder:
-        """For the images below a table's folder or, if it has none, below the nearest folder above it that does."""
+        """Return a finder of the images below a table's folder, or below the nearest folder above it that has any."""
         if folder not in self._finders:
             prefix, images = f"{folder}/" if folder else "", self._images
             below = images[bisect_left(images, prefix) : bisect_left(images, prefix + "\U0010ffff")]
@@ -84,7 +84,7 @@ class TableReader:
         return self._split_of_folder(image.rpartition("/")[0])
 
     def read(self, path: Path, file: str) -> Iterator[Table]:
-        """The sheets of a file that are about the images."""
+        """Yield the sheets of a file that are about the images."""
         find = self._finder(file.rpartition("/")[0])
 
         def likeness(cell: str) -> int:
@@ -126,14 +126,17 @@ class TableReader:
         return Table(sheet.name, entries, roles, [column.title for column in columns], split)
 
     def _are_ids(self, body: Body, split: str, find: Finder) -> bool:
-        """Whether bare numbers name the images. So could a diary's days, or a log's epochs."""
+        """Return whether a column of bare numbers names the images, and not a diary's days or a log's epochs."""
         keys = [header_key(cell) for cell in body.header.cells]
         if self._classes and keys and not any(key == "id" or LABEL.fullmatch(key) for key in keys):
             return False
         return bool(split) or 2 * len(body.rows) > sum(self._split_of(image) != "test" for image in find.images)
 
     def _images_of(self, row: Row, column: int, split: str, find: Finder) -> list[str]:
-        """Between equal names, a folder in the row decides; then the split, by default train; then the letter case."""
+        """Return the images that a row could name.
+
+        Between equal names, a folder in the row decides; then the split, by default train; then the letter case.
+        """
         name = row.cell(column)
         found = find(name) if name else []
         if len(found) < 2:
@@ -196,7 +199,7 @@ def _labels(sheet: Sheet, rows: list[Row], columns: list[Column]) -> list[str]:
 
 
 def _spelt(column: Column) -> list[str]:
-    """A column's values in one spelling: 7 for 7.0, and the usual forms of characters."""
+    """Return a column's values in one spelling: 7 for 7.0, and the usual forms of characters."""
 
     def spelling(value: str) -> str:
         value = unicodedata.normalize("NFKC", value)
@@ -208,7 +211,7 @@ def _spelt(column: Column) -> list[str]:
 
 
 def commonest_spellings(names: list[str]) -> dict[str, str]:
-    """For each name, the commonest of those that differ from it only in letter case or by a full stop at the end."""
+    """For each name, return the commonest of those that differ from it only in letter case or by a final full stop."""
     counts = Counter(names)
     commonest = {name.casefold().rstrip("."): name for name, _ in reversed(counts.most_common())}
     return {name: commonest[name.casefold().rstrip(".")] for name in counts}

@@ -62,7 +62,10 @@ class Tree:
         self._drop_own_pictures()
 
     def _matching(self, files: Sequence[str], patterns: Sequence[str]) -> set[str]:
-        """A pattern with a slash is a path from the top; any other is the name of a file or folder at any depth."""
+        """Return the files that match.
+
+        A pattern with a slash is a path from the top; any other is the name of a file or folder at any depth.
+        """
         matched: set[str] = set()
         for pattern in patterns:
             text = pattern.strip("/")
@@ -95,5 +98,5 @@ def _stem(file: str) -> str:
 
 
 def _is_annotation(file: str, image_stems: set[str]) -> bool:
-    """Whether a file describes one image, as captions and boxes do, and so is no table of them."""
+    """Return whether a file describes one image, as captions and boxes do, and so is no table of them."""
     return (suffix(file) in (".txt", ".json") and _stem(file) in image_stems) or file.startswith(KAGGLE_IMAGENET_EXTRAS)

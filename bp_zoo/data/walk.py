@@ -22,7 +22,7 @@ LeftOut = dict[str, list[str]]  # from a reason to the paths that it applies to
 
 
 def is_litter(name: str) -> bool:
-    """Whether an operating system or an editor left this behind."""
+    """Return whether an operating system or an editor left this behind."""
     return name.startswith((".", "~$")) or name.endswith("~") or name.lower() in LITTER
 
 
@@ -42,7 +42,7 @@ def _is_output(folder: str, names: set[str]) -> bool:
 
 
 def walk(root: Path) -> tuple[list[str], LeftOut]:
-    """The sorted relative paths of the files below a folder, without litter; and the folders that were not entered."""
+    """Return the sorted relative paths of the files below a folder, without litter; and the folders passed over."""
     files: list[str] = []
     left_out: LeftOut = defaultdict(list)
     followed: set[Path] = set()
@@ -78,7 +78,7 @@ def suffix(file: str) -> str:
 
 
 def is_image(root: Path, file: str) -> bool:
-    """By its suffix in any case or, where it has none, by its content."""
+    """Return whether a file is an image, by its suffix in any case or, where it has none, by its content."""
     if kind := suffix(file):
         return kind in SUFFIXES
     try:
@@ -89,7 +89,7 @@ def is_image(root: Path, file: str) -> bool:
 
 
 def is_own_picture(path: Path) -> bool:
-    """Whether `inspect` or `explain` drew this. The mark stands in the file's header."""
+    """Return whether `inspect` or `explain` drew this. The mark stands in the file's header."""
     try:
         with path.open("rb") as file:
             return PICTURE_MARK.encode() in file.read(512)
@@ -98,6 +98,6 @@ def is_own_picture(path: Path) -> bool:
 
 
 def images_in(folder: Path) -> list[str]:
-    """The paths of the images below a folder."""
+    """Return the paths of the images below a folder."""
     files = (file for file in walk(folder)[0] if is_image(folder, file))
     return [str(folder / file) for file in files if "/" in file or not is_own_picture(folder / file)]

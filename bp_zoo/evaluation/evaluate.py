@@ -71,7 +71,7 @@ def evaluate(
 def _scores(
     specs: list[ModelSpec], histories: list[History], source: Source, selection: Selection, precision: str
 ) -> list[Score]:
-    """Models whose deep images have one scale are scored together."""
+    """Return each model's score. Models whose deep images have one scale are scored together."""
     decodings = [selection.decoding(history, source.options.pixel_range) for history in histories]
     scores: dict[ModelSpec, Score] = {}
     for spec, decoding in zip(specs, decodings, strict=True):

@@ -22,7 +22,7 @@ FORMATS = (".png", ".jpg", ".pdf", ".svg")
 
 
 def heat_maps(classifier: Classifier, pixels: torch.Tensor) -> NDArray[np.float32]:
-    """Grad-CAM++ of each image's predicted class on the last feature map, from 0 to 1 at the image's size."""
+    """Return Grad-CAM++ of each image's predicted class on the last map: (batch, height, width), from 0 to 1."""
     from pytorch_grad_cam import GradCAMPlusPlus
 
     levels = getattr(classifier.model, "feature_info", None)

@@ -15,7 +15,7 @@ from bp_zoo.utils.errors import ZooError
 
 
 def gate_values(model: str | Path, images: str | Path | Sequence[str | Path]) -> dict[str, NDArray[np.float32]]:
-    """Each block's channel gates as an (images, channels) array, by the name of its residual block."""
+    """Return each block's channel gates as an (images, channels) array, by the name of its residual block."""
     files, classifier = image_files(images), Classifier(model)
     found: dict[str, list[NDArray[np.float32]]] = defaultdict(list)
     for name, block in attention_blocks(classifier.model).items():

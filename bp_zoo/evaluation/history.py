@@ -55,7 +55,7 @@ class History:
 
     @classmethod
     def of(cls, source: Source, train: ImageSet, test: ImageSet) -> Self:
-        """From a run's checked images. Official sets are too large for sketches, and are scored whole anyway."""
+        """Build it from a run's checked images. Official sets get no sketches: they are large, and are scored whole."""
         if format1 := train.decoding.format1:
             train, test = checked([replace(s, decoding=replace(s.decoding, format1=False)) for s in (train, test)])
         lookalikes = len(np.unique(near_copies(test.fingerprints, train.fingerprints)[:, 0]))
@@ -64,7 +64,7 @@ class History:
         return cls(identities(train), identities(test), sketches, scales, format1 and bool(scales))
 
     def after(self, earlier: "History") -> Self:
-        """With the training images of the weights that the run started from."""
+        """Return this history with that of the weights which the run started from."""
         sketches = np.concatenate([self.sketches, earlier.sketches])
         return replace(self, trained=np.union1d(self.trained, earlier.trained), sketches=sketches)
 
@@ -89,12 +89,15 @@ class History:
 
 
 def kept_hashes(training_data: TrainingData) -> Path:
-    """Where the hashes of a published model stay. They would tell anyone which images it was trained on."""
+    """Return the local file for a published model's hashes, which would reveal its training images if uploaded."""
     return cache_file("trained_on", training_data["digest"])
 
 
 def history_of(model: ModelSpec, source: Source | None = None) -> History:
-    """A model's history. If its hashes are not at hand, `source` may be its data, unchanged, and give them again."""
+    """Return a model's history.
+
+    If its hashes are not at hand, `source` may be its data, unchanged, and give them again.
+    """
     config = stored_config(model)
     if "training_data" in config:
         return _stored(config["training_data"], model.folder, source)
@@ -131,7 +134,7 @@ def _run_of(model: ModelSpec) -> RunDescription | None:
 
 
 def _format1(model: ModelSpec, config: ModelConfig, source: Source | None) -> History:
-    """A format 1 model stores digests and no hashes, so its images must be found again."""
+    """Return a format 1 model's history. It stores digests and no hashes, so its images must be found again."""
     run = _run_of(model)
     if (run and run["dataset"] in OFFICIAL_NAMES) or (source and source.name in OFFICIAL_NAMES):
         return History()
@@ -157,7 +160,7 @@ def _count_in(description: str) -> int:
 
 
 def _found_again(data: str, config: ModelConfig, run: RunDescription | None) -> History | None:
-    """The history, if the data holds the run's images: under its classes' names in any case, and beside newer files."""
+    """Return the history, if the data holds the run's images, even beside newer files or with recased classes."""
     source = open_source(data, DataOptions(format1=True))
     images = source.read(WHOLE if config["held_out_of"] else source.train_split)
     spelling = {label.casefold(): label for label in config["label_names"]}

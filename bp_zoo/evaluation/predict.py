@@ -30,7 +30,7 @@ class ImagePredictions(TypedDict):
 
 
 def image_files(images: str | Path | Sequence[str | Path]) -> list[str]:
-    """The files named, and the images in the folders named."""
+    """Return the files named, and the images in the folders named."""
     files: list[str] = []
     for path in map(Path, [images] if isinstance(images, str | Path) else images):
         found = images_in(path) if path.is_dir() else [str(path)]
@@ -41,7 +41,7 @@ def image_files(images: str | Path | Sequence[str | Path]) -> list[str]:
 
 
 def _deep_decoding(files: list[str], model: ModelSpec) -> Decoding:
-    """With the scale that the model was trained with or, if it has none that fits, one for all these files."""
+    """Return a decoding with the model's own scale or, if it has none that fits, with one for all these files."""
     history = history_of(model)
     if history.format1_depth:
         return Decoding(format1=True)
@@ -50,7 +50,7 @@ def _deep_decoding(files: list[str], model: ModelSpec) -> Decoding:
 
 
 def input_batches(files: list[str], classifier: Classifier) -> Iterator[torch.Tensor]:
-    """The files' pixels as the classifier takes them, a batch at a time."""
+    """Yield the files' pixels as the classifier takes them: uint8 (batch, height, width, channels)."""
     keep_freed_memory()
     transform = classifier.preprocessing.transform
 
@@ -78,7 +78,7 @@ def input_batches(files: list[str], classifier: Classifier) -> Iterator[torch.Te
 
 
 def predict(model: str | Path, images: str | Path | Sequence[str | Path], *, top: int = 5) -> list[ImagePredictions]:
-    """For each image, its `image` path and its `predictions`: `label`, `description` and `probability`, best first."""
+    """Return each `image` path with its `predictions`, best first: `label`, `description` and `probability`."""
     if top < 1:
         raise ZooError(f"top must be 1 or more, not {top}")
     files, classifier = image_files(images), Classifier(model)

@@ -14,7 +14,7 @@ from bp_zoo.utils.errors import ZooError
 
 
 def batch_size(transform: EvalTransform, device: torch.device) -> int:
-    """Images to score at once. A CPU is fastest while the activations stay in its cache."""
+    """Return how many images to score at once. A CPU is fastest while the activations stay in its cache."""
     pixels = 2**22 if device.type != "cpu" else 2**19
     return max(4, min(256, pixels // (transform.input_size[1] * transform.input_size[2])))
 

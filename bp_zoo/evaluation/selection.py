@@ -46,7 +46,7 @@ def open_for(models: Sequence[ModelSpec], data: str | Path, given: DataOptions) 
 
 
 def _pool(source: Source) -> ImageSet:
-    """The images from which the scored ones are chosen."""
+    """Return the images from which the scored ones are chosen."""
     return source.read(source.train_split if source.test_split == HOLD_OUT else source.test_split)
 
 
@@ -68,7 +68,10 @@ class Selection:
 
 
 def select(source: Source, histories: Sequence[History], *, check: bool = False) -> Selection:
-    """The scored split, less all that any of the models was trained on. Images are checked only if that needs it."""
+    """Return the scored split, less all that any of the models was trained on.
+
+    Images are checked only if that needs it.
+    """
     trained = np.unique(np.concatenate([history.trained for history in histories]))
     if not (check or len(trained) or (source.options.split and source.test_split == HOLD_OUT)):
         return Selection(_pool(source), [])
@@ -97,13 +100,13 @@ def select(source: Source, histories: Sequence[History], *, check: bool = False)
 
 
 def _altered_copies(images: ImageSet, histories: Sequence[History]) -> Hashes:
-    """The identities of those images that are training images, resized or re-encoded."""
+    """Return the identities of those images that are training images, resized or re-encoded."""
     pairs = near_copies(images.fingerprints, np.concatenate([history.sketches for history in histories]))
     return identities(images.take(pairs[:, 0]))
 
 
 def _checked(source: Source) -> list[ImageSet]:
-    """The pool; and the training split too where it bears on groups or on the scale."""
+    """Return the pool; and the training split too where it bears on groups or on the scale."""
     pool, pixel_range = _pool(source), source.options.pixel_range
     found = checked([pool], pixel_range)
     bears = found[0].decoding.scales or any(pool.groups) or source.options.group == NEAR_COPIES

@@ -47,7 +47,7 @@ class _PeakMemory(TorchDispatchMode):
 
 
 def _fastest(model: nn.Module, x: Tensor, budget: float) -> float:
-    """The seconds of the fastest forward pass among those that fit the budget, after one to warm up."""
+    """Return the seconds of the fastest forward pass among those that fit the budget, after one to warm up."""
     times: list[float] = []
     while len(times) < 2 or sum(times[1:]) < budget:
         start = time.perf_counter()
@@ -71,7 +71,7 @@ def _turn(timed: TimedModel, device: torch.device, budget: float, with_memory: b
 
 
 def measure_speeds(models: Mapping[str, TimedModel], rounds: int = ROUNDS, budget: float = 0.3) -> dict[str, Speed]:
-    """For each model, images a second and peak tensor memory at a batch of 32, and the latency of one image, in fp32.
+    """For each model, return images a second and peak memory at a batch of 32, and the latency of one image, in fp32.
 
     A machine's speed drifts, and other work only ever slows it. So the models take turns, and each keeps its fastest
     pass of all the rounds.

@@ -29,7 +29,7 @@ CREDITS = {
 
 
 def recipe_file(recipe: RecipeValues) -> str:
-    """A recipe's values as a TOML file that `--recipe` takes."""
+    """Return a recipe's values as a TOML file that `--recipe` takes."""
     return "".join(f"{key} = {json.dumps(value)}\n" for key, value in recipe.items() if value is not None)
 
 
@@ -39,7 +39,10 @@ def _card(template: str, metadata: ModelCardData, **values: Any) -> str:
 
 
 def trained_card(name: str, entry: Entry, records: Records, repo: str | None) -> str:
-    """The card of a trained weight, beside its recorded siblings. With `repo`, its snippets load from the Hub."""
+    """Return the card of a trained weight, beside its recorded siblings.
+
+    With `repo`, its snippets load from the Hub.
+    """
     own: RunRecord = {**entry["run"], "weights": name}
     siblings = [
         run for run in records.runs() if experiment_key(run) == experiment_key(own) and run_key(run) != run_key(own)
@@ -93,7 +96,7 @@ def trained_card(name: str, entry: Entry, records: Records, repo: str | None) ->
 
 
 def graft_card(backbone: str, boards: Sequence[Board]) -> str:
-    """One card for a backbone with any block grafted on. It carries no evaluation metadata."""
+    """Return one card for a backbone with any block grafted on. It carries no evaluation metadata."""
     cfgs = grafts(backbone)
     metadata = ModelCardData(
         license=next(iter(cfgs.values())).license,
@@ -111,7 +114,7 @@ def graft_card(backbone: str, boards: Sequence[Board]) -> str:
 
 
 def zoo_cards(records: Records, boards: Sequence[Board]) -> dict[str, str]:
-    """Every card of the zoo, by file name."""
+    """Return every card of the zoo, by file name."""
     cards = {f"{backbone}.graft": graft_card(backbone, boards) for backbone in GRAFTED_BACKBONES}
     for name, entry in read_index().items():
         cards[name] = trained_card(name, entry, records, entry["hub"]["repo"] if "hub" in entry else None)

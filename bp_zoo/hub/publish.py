@@ -108,7 +108,7 @@ def _admit(weight: Weight, namespace: str, default: bool, replace: bool) -> None
 
 
 def _keep_hashes(weight: Weight) -> None:
-    """The hashes of the training images are not uploaded. On this machine, the published model still finds them."""
+    """Copy the hashes of the training images to the cache, where the published model finds them on this machine."""
     stored, hashes = weight.entry["config"].get("training_data"), weight.file.with_name(HASHES)
     if stored and hashes.exists():
         with writing(kept_hashes(stored)) as scratch:
@@ -157,7 +157,7 @@ def _explained(repo: str) -> Iterator[None]:
 
 
 def _hub_checksum(path: Path, large: bool) -> str:
-    """The Hub knows a large file by its SHA-256, and any other as git does."""
+    """Return the checksum by which the Hub knows a file: SHA-256 for a large one, and git's for any other."""
     return sha256(path) if large else git_hash(path.read_bytes())
 
 

@@ -1,23 +1,18 @@
 """A trained weight on its way into the zoo's index or onto the Hub: its files, and its index entry."""
 
 import re
-import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
-from safetensors.torch import load_file
-
-from bp_zoo.data.known import KNOWN
-from bp_zoo.evaluation.evaluate import evaluate
 from bp_zoo.models.folder import CONFIG, WEIGHTS
 from bp_zoo.models.loading import GRAFT_PREFIX
 from bp_zoo.models.names import full_name, load_model, parse_model, weights_file
 from bp_zoo.schema.formats import FORMAT
-from bp_zoo.schema.index import SHIPPED, Entry, read_index, writable_index
+from bp_zoo.schema.index import Entry, read_index, writable_index
 from bp_zoo.schema.run import RunRecord
 from bp_zoo.training.run_folder import RunFolder
 from bp_zoo.utils.errors import ZooError
-from bp_zoo.utils.files import read_json, sha256, write_json, write_tensors
+from bp_zoo.utils.files import read_json, sha256, write_json
 
 TAG = re.compile(r"[a-z0-9]+([_-][a-z0-9]+)*")
 
@@ -33,7 +28,7 @@ class Weight:
 
 
 def default_tag(run: RunRecord) -> str:
-    """The data set's name, the block's options, and the seed unless it is 0."""
+    """Return the data set's name, the block's options, and the seed unless it is 0."""
     dataset = "in1k" if run["dataset"] == "imagenet" else run["dataset"].rpartition("/")[2]
     words = [dataset, *(f"{key}-{value}" for key, value in run["options"].items())]
     if run["seed"]:
@@ -57,12 +52,12 @@ def from_run(folder: RunFolder, tag: str | None = None) -> Weight:
 
 
 def licence(run: RunRecord) -> str:
-    """That of the weights which the run started from, or else the project's."""
+    """Return the licence of the weights that the run started from, or else the project's."""
     return (run["base"].get("license") or "unknown") if run["base"] else "apache-2.0"
 
 
 def find_weight(name: str | Path, tag: str | None = None) -> Weight:
-    """The weight of a run folder, or an indexed one by name."""
+    """Return the weight of a run folder, or an indexed one by name."""
     path = Path(str(name).removeprefix("local-dir:")).expanduser()
     for folder in (RunFolder(path), RunFolder(path.parent)):
         if path in (folder.path, folder.model) and folder.description_file.exists():
@@ -88,33 +83,3 @@ def record(name: str, entry: Entry) -> Path:
                 write_json(folder / f"{other}.json", old)
     write_json(folder / f"{name}.json", entry)
     return folder / f"{name}.json"
-
-
-def ship(folder: RunFolder, index: Path = SHIPPED) -> str:
-    """Put a run's weights into the package in fp16, scored as such, and return their name. A name ships once."""
-    weight = from_run(folder)
-    run, file = weight.entry["run"], index / f"{weight.name}.safetensors"
-    if run["dataset"] not in KNOWN:
-        raise ZooError(f"shipped weights must be for one of {', '.join(KNOWN)}, which anyone can score them on")
-    if file.with_suffix(".json").exists():
-        if read_json(file.with_suffix(".json"))["run"]["as_trained"]["sha256"] != run["sha256"]:
-            raise ZooError(f"{weight.name} already ships, from another run")
-        return weight.name
-    tensors = {key: t.half() if t.is_floating_point() else t for key, t in load_file(weight.file).items()}
-    with tempfile.TemporaryDirectory() as scratch:
-        write_tensors(Path(scratch, WEIGHTS), tensors, {"format": "pt"})
-        write_json(Path(scratch, CONFIG), weight.entry["config"])
-        [score] = evaluate(scratch, run["dataset"])
-    if score["data_digest"] != run["data_digest"]:
-        raise ZooError(f"{score['data']} is not the {run['data']['test']} that the run was scored on")
-    write_tensors(file, tensors, {"format": "pt"})
-    shipped: RunRecord = {
-        **run,
-        "top1": score["top1"],
-        "top5": score["top5"],
-        "sha256": sha256(file),
-        "hits": score["hits"],
-        "as_trained": {"top1": run["top1"], "top5": run["top5"], "sha256": run["sha256"]},
-    }
-    write_json(file.with_suffix(".json"), {**weight.entry, "sha256": shipped["sha256"], "run": shipped})
-    return weight.name

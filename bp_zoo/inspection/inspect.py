@@ -69,7 +69,7 @@ def inspect(
 
 
 def _refuse_to_overwrite(csv: Path | None, plot: Path | None) -> None:
-    """Only our own outputs are replaced: any other file could be part of the data."""
+    """Refuse to replace a file that `inspect` did not write, since it could be part of the data."""
     if (csv and csv.suffix.lower() != ".csv") or (plot and plot.suffix.lower() != ".png"):
         raise ZooError("the table's name must end in .csv, and the plot's in .png")
     if csv and csv.exists() and csv.stat().st_size and not Path(f"{csv}{SOURCE_SUFFIX}").exists():
@@ -79,7 +79,7 @@ def _refuse_to_overwrite(csv: Path | None, plot: Path | None) -> None:
 
 
 def _by_role(source: Source, sets: dict[str, ImageSet], parts: Partition | None) -> list[tuple[str, ImageSet]]:
-    """The splits under the names that a table needs to be read in the same way."""
+    """Return the splits under the names that a table needs to be read in the same way."""
     if parts and parts.is_held_out:
         unused = [] if source.train_split == WHOLE else [name for name in sets if name != source.train_split]
         others = [("test" if name == "val" else name, sets[name]) for name in unused]
@@ -97,7 +97,7 @@ def _frame(images: ImageSet | None, split: str) -> pd.DataFrame:
 
 
 def _write_table(table: pd.DataFrame, file: Path, data: str | Path, source: Source, sets: list[ImageSet]) -> None:
-    """Beside the table goes a file that says what its paths are relative to, so that it can lie anywhere."""
+    """Write the table, and beside it a file that says what its paths are relative to, so that it can lie anywhere."""
     if odd := [name for name in table["file"] if printable(name) != name]:
         raise ZooError(f"the name {odd[0]!a} is not UTF-8 text on one line, so no table can hold it; rename it")
     blob, name = sets[0].blobs[0], sets[0].files[0]

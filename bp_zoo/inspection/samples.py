@@ -17,7 +17,7 @@ TILE, GAP = 128, 4  # pixels
 
 
 def draw_samples(images: ImageSet, file: Path, model: str | Path | None) -> None:
-    """A row for each class of a checked set, resized and cropped as `model` or the default backbone is scored."""
+    """Draw a row for each class of a checked set, resized and cropped as for `model` or the default backbone."""
     model = model or ("cifar_resnet20" if are_small(images) else "resnet18")
     transform = Preprocessing.of(load_model(model, pretrained=False)).transform
     present = np.unique(images.labels)

@@ -19,12 +19,12 @@ def _summary(board: Board) -> str:
 
 
 def filled(page: Path, sections: dict[str, str]) -> str:
-    """A page's text, with these of its generated sections replaced."""
+    """Return a page's text, with these of its generated sections replaced."""
     return GENERATED.sub(lambda m: m[1] + sections.get(m[2], m[3]) + m[4], page.read_text(encoding="utf-8"))
 
 
 def project_files(root: Path, boards: Sequence[Board]) -> dict[Path, str]:
-    """What each generated file should hold."""
+    """Return what each generated file should hold."""
     ranked = [board for board in boards if board.ranked]
     sections = {"boards": "\n".join(map(_summary, ranked)), "headline": ""}
     if ranked:

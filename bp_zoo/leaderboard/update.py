@@ -54,7 +54,7 @@ class Evaluation(NamedTuple):
 
 
 def zoo_models() -> dict[str, list[str]]:
-    """Every trained weight, and the ResNet-18 and ResNet-50 variants at their default tags, by data set."""
+    """Return every trained weight, and the ResNet-18 and ResNet-50 variants at their default tags, by data set."""
     models: dict[str, list[str]] = defaultdict(list)
     for backbone in ("resnet18", "resnet50"):
         models["imagenet"] += [
@@ -126,7 +126,7 @@ def update_leaderboard(
 def _wanted(
     recorded: dict[tuple[str, str], ScoreRecord], zoo: dict[str, list[str]], data: str | None, given: DataOptions
 ) -> list[Evaluation]:
-    """Rows that were scored on the same images are scored together again: which images are left out depends on that."""
+    """Plan the scoring. Rows on the same images are scored together again, since what is left out depends on that."""
     rows = [(dataset, model) for dataset, models in zoo.items() for model in models] + list(recorded)
     datasets = dict.fromkeys(dataset for dataset, _ in rows)
     if data and data not in datasets:
@@ -154,7 +154,7 @@ def _scored(wanted: list[Evaluation], kept: dict[str, str], strict: bool) -> Ite
 
 
 def _moves(score: ScoreRecord, old: ScoreRecord) -> list[str]:
-    """How a score differs from its record by more than rounding."""
+    """Return how a score differs from its record by more than rounding."""
     moves = [f"{key} is {score[key]}, recorded {old[key]}" for key in EXACT if score[key] != old[key]]
     for metric in ("top1", "top5"):
         if round(abs(score[metric] - old[metric]) * old["images"] / 100) > TOLERANCE:

@@ -39,7 +39,7 @@ def load_named_blocks() -> None:
 
 
 def environment_for(blocks: set[str]) -> dict[str, str]:
-    """What another process needs in its environment to know these blocks."""
+    """Return what another process needs in its environment to know these blocks."""
     modules = {BLOCKS[name].layer.__module__ for name in blocks - {PLAIN}}
     if "__main__" in modules:
         raise ZooError(

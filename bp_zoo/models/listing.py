@@ -16,7 +16,7 @@ class ListedModel(TypedDict):
 
 
 def list_models(pattern: str = "", *, pretrained: bool = False) -> list[ListedModel]:
-    """Each architecture whose name contains the wildcard pattern, with its `trained` and its `grafted` tags."""
+    """Return each architecture whose name contains the wildcard pattern, with its `trained` and its `grafted` tags."""
     rows: list[ListedModel] = []
     for name, (backbone, block) in ARCHITECTURES.items():
         tags = [tag for tag in default_cfgs[name].tags if tag]

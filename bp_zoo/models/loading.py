@@ -21,7 +21,7 @@ def _is_constant(block: Attention) -> bool:
 
 @torch.no_grad()
 def attention_is_untrained(model: nn.Module) -> bool:
-    """Whether the model has attention, and every block still multiplies its input by one constant."""
+    """Return whether the model has attention, and every block still multiplies its input by one constant."""
     blocks = attention_blocks(model).values()
     if not blocks or any(isinstance(block, Head | Replacement) for block in blocks):
         return False
@@ -45,7 +45,7 @@ def neutral_start(block: Attention) -> dict[str, float]:
 
 
 def graft(weights: dict[str, Tensor], model: nn.Module) -> dict[str, Tensor]:
-    """A plain backbone's weights, extended so that the model with attention computes the same function."""
+    """Return a plain backbone's weights, extended so that the model with attention computes the same function."""
     weights = dict(weights)
     for name, block in attention_blocks(model).items():
         weights |= {key: weights[key] / gain for key, gain in neutral_start(block).items() if key in weights}
@@ -66,7 +66,7 @@ def check_keys(weights: dict[str, Tensor], model: nn.Module) -> None:
 
 
 def prepare_weights(weights: dict[str, Tensor], model: nn.Module) -> dict[str, Tensor]:
-    """timm's `pretrained_filter_fn` for every model of the zoo."""
+    """Graft the weights if they need it, and check their keys. This is every zoo model's `pretrained_filter_fn`."""
     blocks = tuple(f"{name}." for name in attention_blocks(model))
     exported = "source" in getattr(model, "pretrained_cfg", {})  # and so whole, whatever its tag
     if _has_graft_tag(model) and not exported and not any(key.startswith(blocks) for key in weights):

@@ -63,7 +63,7 @@ def _trained_arguments(name: str, kwargs: dict[str, Any]) -> Options | None:
 
 
 def _overlaid(kwargs: dict[str, Any]) -> bool:
-    """Whether the caller brings weights of their own."""
+    """Return whether the caller brings weights of their own."""
     return bool(kwargs.get("pretrained_cfg_overlay")) or not isinstance(kwargs.get("pretrained_cfg"), str | None)
 
 
@@ -121,7 +121,7 @@ def _register_variant(backbone: str, block: str) -> None:
 def attention_resnet(
     pretrained: bool = False, backbone: str = "resnet18", attention: str = "bp", **kwargs: Any
 ) -> nn.Module:
-    """Any of timm's ResNets with any block: the name under which `add_attention`'s results are saved."""
+    """Create any of timm's ResNets with any block. `add_attention`'s results are saved under this name."""
     if not is_model(backbone):
         raise ZooError(f"timm has no backbone {backbone!r}")
     return _create(ANY_RESNET, backbone, attention, pretrained, kwargs)

@@ -14,7 +14,7 @@ GRAFT_SOURCES = ("a1_in1k", "tv_in1k")  # the first is the default
 
 
 def untrained(backbone: str) -> PretrainedCfg:
-    """The configuration of an architecture that has no weights."""
+    """Return the configuration of an architecture that has no weights."""
     cfg = PretrainedCfg(pool_size=(7, 7), first_conv="conv1", classifier="fc")
     if backbone not in CIFAR_BACKBONES:
         return cfg
@@ -23,7 +23,7 @@ def untrained(backbone: str) -> PretrainedCfg:
 
 
 def grafts(backbone: str) -> dict[str, PretrainedCfg]:
-    """timm's own weights for the backbone, by the tag under which they are grafted."""
+    """Return timm's own weights for the backbone, by the tag under which they are grafted."""
     if backbone not in GRAFTED_BACKBONES:
         return {}
     cfgs = {}
@@ -40,7 +40,7 @@ def grafts(backbone: str) -> dict[str, PretrainedCfg]:
 
 
 def trained(name: str, entry: Entry) -> PretrainedCfg:
-    """The configuration of an indexed weight. A local file comes before the Hub."""
+    """Return the configuration of an indexed weight. A local file comes before the Hub."""
     config = entry["config"]
     labels = {key: config.get(key) for key in ("label_names", "label_descriptions")}
     fields: dict[str, Any] = config["pretrained_cfg"] | labels

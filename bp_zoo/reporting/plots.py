@@ -25,7 +25,7 @@ PALETTE = ("#d55e00", "#0072b2", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#8
 
 
 def pareto(points: Sequence[tuple[float, float]]) -> list[tuple[float, float]]:
-    """The (cost, accuracy) points that no other matches on one and beats on the other, cheapest first."""
+    """Return the (cost, accuracy) points that no other matches on one and beats on the other, cheapest first."""
     front: list[tuple[float, float]] = []
     for cost, accuracy in sorted(points, key=lambda point: (point[0], -point[1])):
         if not front or accuracy > front[-1][1]:
@@ -40,7 +40,7 @@ def with_same_seeds(rows: Sequence[TrainedRow]) -> list[TrainedRow]:
 
 
 def block_colours(rows: Sequence[Row]) -> dict[str, str | tuple[float, float, float]]:
-    """No two rows share a colour, and plain and the paper's blocks keep theirs from board to board."""
+    """Return a different colour for each row. Plain and the paper's blocks keep theirs from board to board."""
     order = [*PAPER_BLOCKS, *sorted({row["block"] for row in rows} - {PLAIN, *PAPER_BLOCKS})]
     more = len(order) - len(PALETTE)
     wheel = [colorsys.hsv_to_rgb(i / more, 0.85, 0.55 if i % 2 else 0.9) for i in range(more)]

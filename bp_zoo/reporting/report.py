@@ -18,7 +18,7 @@ PAPER_HEADER = ("Table", "Data", "Backbone", "Block", "Params (M)", "MACs (G)", 
 
 
 def as_frame(boards: Sequence[Board]) -> pd.DataFrame:
-    """Every row of every board."""
+    """Return every row of every board."""
     frame = pd.DataFrame([{"board": board.key, **row} for board in boards for row in board.rows]).round(4)
     return frame.astype({"seeds": "Int64"}) if "seeds" in frame else frame
 

@@ -64,7 +64,7 @@ def columns_of(rows: Sequence[Row], keys: Sequence[str] | None = None) -> list[C
 
 
 def cells(rows: Sequence[Row], keys: Sequence[str] | None = None) -> tuple[list[str], list[list[str]]]:
-    """The header, and the text of each cell."""
+    """Return the header, and the text of each cell."""
     columns = columns_of(rows, keys)
     return [column.title for column in columns], [[column.text(row) for column in columns] for row in rows]
 

@@ -52,7 +52,7 @@ class DataOptions(Settings):
 
     @classmethod
     def given(cls, keywords: Mapping[str, object], data: str | Path = "") -> Self:
-        """The keywords that are given. A path to ignore may be spelt from the working folder, as a shell does."""
+        """Check the keywords that are given. A path to ignore may be spelt from the working folder, as a shell does."""
         given: dict[str, Any] = {key: value for key, value in keywords.items() if value}
         ignore = given.get("ignore", [])
         given["ignore"] = [_below(data, path) for path in ([ignore] if isinstance(ignore, str | Path) else ignore)]
@@ -61,15 +61,15 @@ class DataOptions(Settings):
         return validated(cls, given, "data options")
 
     def changed(self) -> Options:
-        """The options that differ from their defaults, which is how they are stored."""
+        """Return the options that differ from their defaults, which is how they are stored."""
         return self.model_dump(exclude_defaults=True)
 
     def over(self, remembered: "DataOptions") -> "DataOptions":
-        """These options, with the remembered ones where none is given."""
+        """Return these options, with the remembered ones where none is given."""
         return remembered.model_copy(update=self.changed())
 
     def as_words(self) -> list[str]:
-        """The options as a command line spells them."""
+        """Return the options as a command line spells them."""
         words = [word for pattern in self.ignore for word in ("--ignore", pattern)]
         for key in ("label", "group", "config", "train_split", "split"):
             if value := getattr(self, key):
@@ -92,7 +92,7 @@ def _below(data: str | Path, pattern: str | Path) -> str:
 
 
 def path_selector(selector: str | None) -> Callable[[str], str] | None:
-    """For `folder:N` and `name:PATTERN`, a function from a relative path to its value, which may be empty."""
+    """For `folder:N` and `name:PATTERN`, return a function from a relative path to its value, which may be empty."""
     kind, _, argument = (selector or "").partition(":")
     if kind == "folder":
         if not re.fullmatch(r"(-?[1-9]\d*)?", argument):
@@ -121,7 +121,7 @@ def path_selector(selector: str | None) -> Callable[[str], str] | None:
 
 
 def column_selector(selector: str | None) -> str | None:
-    """The column that a selector names, by its header or its number."""
+    """Return the column that a selector names, by its header or its number."""
     if not selector or path_selector(selector) or selector in (NO_GROUPS, NEAR_COPIES):
         return None
     return selector.removeprefix("column:")

@@ -30,25 +30,25 @@ class Entry(TypedDict):
 
 
 def checkout() -> Path | None:
-    """The project's root, if the package is being used from a checkout."""
+    """Return the project's root, if the package is being used from a checkout."""
     root = SHIPPED.parents[1]
     return root if (root / ".git").exists() and (root / "leaderboard").is_dir() else None
 
 
 def writable_index() -> Path:
-    """The folder for new entries: $BP_ZOO_INDEX, or the checkout's own, or one in the user's home."""
+    """Return the folder for new entries: $BP_ZOO_INDEX, or the checkout's own, or one in the user's home."""
     if folder := os.environ.get("BP_ZOO_INDEX"):
         return Path(folder)
     return SHIPPED if checkout() else Path.home() / ".local" / "share" / "bp-zoo" / "weights"
 
 
 def read_index() -> dict[str, Entry]:
-    """Every entry by name. The writable folder's entries replace the shipped ones."""
+    """Return every entry by name. The writable folder's entries replace the shipped ones."""
     paths = {path.stem: path for folder in (SHIPPED, writable_index()) for path in folder.glob("*.json")}
     return {name: cast(Entry, read_migrated(paths[name])) for name in sorted(paths)}
 
 
 def local_file(name: str) -> Path | None:
-    """The weight's file, if it needs no download."""
+    """Return the weight's file, if it needs no download."""
     paths = (folder / f"{name}.safetensors" for folder in (writable_index(), SHIPPED))
     return next((path for path in paths if path.exists()), None)

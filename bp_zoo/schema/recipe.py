@@ -66,7 +66,7 @@ class Recipe(Settings):
         return bool(self.mixup or self.cutmix)
 
     def rate_factor(self, step: int, steps: int) -> float:
-        """The learning rate of a step (from 0), as a share of the peak."""
+        """Return the learning rate of a step (from 0), as a share of the peak."""
         rising = round(self.warmup * steps)
         if step < rising:
             return (step + 1) / rising

@@ -14,12 +14,12 @@ class Settings(BaseModel):
 
 
 def shipped_name(name: str, shipped: Path) -> str:
-    """A shipped file's name in its own letter case. Any other name stays as it is."""
+    """Return a shipped file's name in its own letter case. Any other name stays as it is."""
     return name.lower() if name.lower() in (path.stem for path in shipped.glob("*.toml")) else name
 
 
 def read_settings(name: str | Path, shipped: Path, kind: str) -> dict[str, Any]:
-    """The keys of the shipped file of that name, or else of the file at that path."""
+    """Return the keys of the shipped file of that name, or else of the file at that path."""
     names = {path.stem: path for path in sorted(shipped.glob("*.toml"))}
     path = names.get(shipped_name(str(name), shipped), Path(name).expanduser())
     if not path.is_file():

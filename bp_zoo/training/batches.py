@@ -25,7 +25,7 @@ MicroBatch = tuple[Tensor, Tensor]  # uint8 pixels (batch, height, width, channe
 
 
 def stream_seed(seed: int, stream: int, *position: int) -> int:
-    """A 32-bit seed for one place in one stream."""
+    """Return a 32-bit seed for one position in one stream."""
     return int(np.random.SeedSequence([seed, stream, *position]).generate_state(1)[0])
 
 
@@ -35,7 +35,10 @@ def epoch_order(seed: int, epoch: int, count: int) -> NDArray[np.int64]:
 
 
 def split_batch(batch: int, parts: int) -> list[NDArray[np.int64]]:
-    """The positions of a batch in `parts` micro-batches. Mixup's partners, first with last and so on, stay together."""
+    """Split a batch's positions into `parts` micro-batches.
+
+    Mixup's partners, first with last and so on, stay together.
+    """
     if batch < 2 * parts:
         raise ZooError(
             f"a batch of {batch} cannot be split into {parts} micro-batches (processes times accumulation) of two"
@@ -49,7 +52,7 @@ def split_batch(batch: int, parts: int) -> list[NDArray[np.int64]]:
 
 
 def crop_box(size: tuple[int, int], min_area: float, draws: NDArray[np.float64]) -> tuple[int, int, int, int]:
-    """Inception's random crop: a share of the area from `min_area` up, of an aspect from 3:4 to 4:3."""
+    """Return Inception's random crop: a share of the area from `min_area` up, of an aspect from 3:4 to 4:3."""
     width, height = size
     for share, tilt in draws[2:].reshape(ATTEMPTS, 2).tolist():
         area, aspect = width * height * (min_area + share * (1 - min_area)), (4 / 3) ** (2 * tilt - 1)
@@ -74,7 +77,7 @@ class Batches:
         self.pixels = Pixels(images, transform, device, threads) if recipe.augment == "pad-crop" else None
 
     def micro_batches(self, step: int, positions: list[NDArray[np.int64]]) -> list[MicroBatch]:
-        """The given positions of a step's global batch."""
+        """Return the pixels and labels at the given positions of a step's global batch."""
         epoch, number = divmod(step, self.per_epoch)
         indices = epoch_order(self.seed, epoch, len(self.images))[number * self.batch_size :][: self.batch_size]
         draws = np.random.default_rng([self.seed, AUGMENT, step]).random((self.batch_size, 3 + 2 * ATTEMPTS))

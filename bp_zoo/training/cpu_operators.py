@@ -12,7 +12,10 @@ from bp_zoo.training.small_maps import convolve
 
 
 def layer_norm(input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
-    """In fp32 under autocast. In half precision, the gradients of the scale and shift lose most rows to rounding."""
+    """Run `F.layer_norm` in fp32 under autocast.
+
+    In half precision, its parameters' gradients lose most rows to rounding.
+    """
     wide = input.float() if torch.is_autocast_enabled("cpu") else input
     return F.layer_norm(wide, *args, **kwargs).to(input.dtype)
 

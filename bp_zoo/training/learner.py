@@ -20,7 +20,7 @@ from bp_zoo.utils.machine import computing_in
 
 
 def make_optimizer(model: Any, recipe: Recipe) -> torch.optim.Optimizer:
-    """Parameters in groups by their peak rate and their weight decay."""
+    """Return the recipe's optimiser, with the parameters grouped by their peak rate and their weight decay."""
     blocks = attention_blocks(model).values()
     peaks: dict[nn.Parameter, float] = {}
     if recipe.head_lr:

@@ -164,7 +164,7 @@ class Loop:
         return ranks, sum(loss for _, loss in shares) / len(ranks)
 
     def _readers(self, pixels: Pixels | None) -> int:
-        """Threads are for decoding, which images in memory do not need."""
+        """Return the number of decoding threads: one for images that are in memory."""
         return 1 if pixels and pixels.held is not None else self.readers
 
     def _say(self, text: str) -> None:

@@ -62,7 +62,7 @@ class Request:
         return True if self.pretrained is None and self.model.names_weights else self.pretrained
 
     def decide_recipe(self, images: ImageSet) -> tuple[str, Recipe]:
-        """The recipe's name and values."""
+        """Return the recipe's name and values."""
         pretrained = self.asks_for_weights
         if self.recipe or pretrained:
             name = shipped_name(self.recipe or "finetune", RECIPES)
@@ -103,7 +103,7 @@ class Images:
         )
 
     def standardising(self, transform: EvalTransform) -> Preprocessing:
-        """Preprocessing by each channel's mean and deviation over the first training images."""
+        """Return preprocessing by each channel's mean and deviation over the first training images."""
         if transform not in self._statistics:
             sample = range(min(len(self.train), STATISTICS_PIXELS // transform.input_size[1] ** 2))
             pixels = np.stack([transform(self.train.image(i)) for i in sample]).reshape(-1, 3)

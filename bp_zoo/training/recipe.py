@@ -13,7 +13,7 @@ RECIPES = Path(__file__).parent / "recipes"
 
 
 def load_recipe(name: str | Path, backbone: str = "", **overrides: Any) -> Recipe:
-    """A shipped recipe by name, or a TOML file, as it applies to one backbone. Overrides of None are ignored."""
+    """Return a shipped recipe by name, or a TOML file, as it applies to one backbone. Overrides of None are ignored."""
     keys = read_settings(name, RECIPES, "recipe")
     tables = keys.pop("backbones", {})
     if not isinstance(tables, dict) or not all(isinstance(table, dict) for table in tables.values()):

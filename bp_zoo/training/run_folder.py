@@ -140,7 +140,7 @@ class RunFolder:
             write_text(self.metrics, text.getvalue())
 
     def load(self) -> tuple[dict[str, Tensor], Progress]:
-        """The last checkpoint; no tensors if there is none."""
+        """Return the last checkpoint; no tensors if there is none."""
         if not self.checkpoint.exists():
             return {}, Progress()
         try:
@@ -175,7 +175,7 @@ class RunFolder:
 
 
 def finished_runs(path: Path) -> list[RunFolder]:
-    """The finished runs in or below a folder."""
+    """Return the finished runs in or below a folder."""
     folders = [RunFolder(file.parent) for file in sorted(path.expanduser().glob("**/run.json"))]
     if not (finished := [folder for folder in folders if folder.result.exists()]):
         raise ZooError(f"{path} holds no finished run")

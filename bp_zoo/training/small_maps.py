@@ -16,7 +16,7 @@ def both(value: Pair) -> tuple[int, int]:
 
 @cache
 def taps(side: int, kernel: int, stride: int, padding: int, dilation: int) -> Tensor | None:
-    """Along one axis, the kernel's entry that joins each output to each input, if there is one for every pair."""
+    """Along one axis, return the kernel's entry that joins each output to each input, if every pair has one."""
     outputs = (side + 2 * padding - dilation * (kernel - 1) - 1) // stride + 1
     reach = torch.arange(side) + padding - stride * torch.arange(max(outputs, 0))[:, None]
     joined = (reach % dilation == 0) & (reach >= 0) & (reach < kernel * dilation)
@@ -24,7 +24,7 @@ def taps(side: int, kernel: int, stride: int, padding: int, dilation: int) -> Te
 
 
 def as_linear(x: Tensor, weight: Tensor, bias: Tensor | None, rows: Tensor, columns: Tensor) -> Tensor:
-    """A convolution whose every output sees the whole map, without its products with the padding."""
+    """Convolve as one matrix product, where every output sees the whole map. Products with the padding are saved."""
     picks = rows[:, None, :, None] * weight.shape[3] + columns[:, None, :]
     matrix = weight.permute(0, 2, 3, 1).flatten(1, 2).index_select(1, picks.flatten())
     pixels = x.permute(0, 2, 3, 1).flatten(1)
@@ -42,7 +42,7 @@ def convolve(
     dilation: Pair = 1,
     groups: int = 1,
 ) -> Tensor:
-    """`F.conv2d`, but faster on the smallest maps, and with right gradients there.
+    """Compute `F.conv2d`, but faster on the smallest maps, and with right gradients there.
 
     oneDNN's half-precision gradient can be garbage if a strided convolution's input is one pixel wide, or if the
     padding exceeds the input. Those that are not linear layers run in fp32.

@@ -145,7 +145,7 @@ def _describe(plan: Plan, arithmetic: Arithmetic, setup: Setup) -> RunDescriptio
 
 
 def _claim(stack: ExitStack, folder: RunFolder, description: RunDescription, accelerator: Accelerator) -> None:
-    """The first process takes the folder, and tells the others if it may not."""
+    """Take the folder in the first process, and raise in all of them if it is refused."""
     refusal = [""]
     if accelerator.is_main_process:
         try:

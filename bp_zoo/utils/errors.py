@@ -18,12 +18,12 @@ class Stopped(ZooError):
 
 
 def first_line(error: BaseException) -> str:
-    """Another library's error, cut to fit in one of ours."""
+    """Return another library's error, cut to fit in one of ours."""
     return shorten(next(iter(str(error).strip().splitlines()), type(error).__name__), 300, placeholder=" ...")
 
 
 def some(items: Iterable[object], limit: int = 3) -> str:
-    """The first few items, and how many more there are."""
+    """Return the first few items, and how many more there are."""
     texts = [str(item) for item in items]
     more = f" and {len(texts) - limit:,} more" if len(texts) > limit else ""
     return ", ".join(texts[:limit]) + more

@@ -19,7 +19,7 @@ PRECISIONS = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float
 
 
 def cores() -> int:
-    """The cores that this process may use."""
+    """Return the cores that this process may use."""
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
@@ -28,7 +28,7 @@ def best_device() -> torch.device:
 
 
 def hardware(device: torch.device) -> str:
-    """The name of the GPU or processor."""
+    """Return the name of the GPU or processor."""
     if device.type == "cuda":
         return torch.cuda.get_device_name(device)
     info = Path("/proc/cpuinfo")
@@ -83,7 +83,7 @@ def keep_freed_memory() -> None:
 
 
 def threaded[T, R](function: Callable[[T], R], items: Iterable[T], threads: int) -> Generator[R]:
-    """`map` on threads, in order, and never more than a few results ahead of the reader."""
+    """Map a function on threads, in order, and never more than a few results ahead of the reader."""
     pool = ThreadPoolExecutor(threads)
     waiting: deque[Future[R]] = deque()
     try:
@@ -98,7 +98,7 @@ def threaded[T, R](function: Callable[[T], R], items: Iterable[T], threads: int)
 
 
 def feeding[T, R](function: Callable[[T], R], items: Sequence[T], threads: int, device: torch.device) -> Generator[R]:
-    """`map` that prepares batches for a device: beside a GPU's work, but in turns with a CPU's.
+    """Map a function that prepares batches: beside a GPU's work, but in turns with a CPU's.
 
     A CPU's threads wait for each other at every operator, so one that shares its core holds up all of them.
     """
@@ -113,5 +113,5 @@ def feeding[T, R](function: Callable[[T], R], items: Sequence[T], threads: int, 
 
 
 def batched(count: int, size: int) -> list[range]:
-    """The indices below `count`, in runs of `size`."""
+    """Return the indices below `count`, in runs of `size`."""
     return [range(start, min(start + size, count)) for start in range(0, count, size)]

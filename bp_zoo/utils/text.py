@@ -6,12 +6,12 @@ from typing import Any
 
 
 def printable(text: object) -> str:
-    """On one line, without control characters."""
+    """Return the text on one line, without control characters."""
     return re.sub(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]", " ", str(text))
 
 
 def markdown(text: object) -> str:
-    """Escaped for a paragraph or a table cell. An underscore inside a word is harmless, and stays."""
+    """Escape text for a Markdown paragraph or table cell. An underscore inside a word is harmless, and stays."""
     plain = printable(text).replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
     return re.sub(r"[\\`*\[\]|~$#]|(?<![^\W_])_|_(?![^\W_])|:(?=//)", r"\\\g<0>", plain)
 
@@ -23,12 +23,12 @@ def markdown_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> s
 
 
 def spreadsheet(value: Any) -> Any:
-    """A cell that no spreadsheet will run as a formula."""
+    """Return a cell that no spreadsheet will run as a formula."""
     return f"'{value}" if isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@")) else value
 
 
 def from_spreadsheet(cell: str) -> str:
-    """The reverse of `spreadsheet`."""
+    """Undo `spreadsheet`."""
     return cell[1:] if cell.startswith("'") and spreadsheet(cell[1:]) == cell else cell
 
 

@@ -12,11 +12,11 @@ from safetensors.torch import load_file
 import bp_zoo
 from bp_zoo import ZooError
 from bp_zoo.data.labels import imagenet_classes
-from bp_zoo.hub.weights import ship
 from bp_zoo.models.names import load_model
 from bp_zoo.training.recipe import load_recipe
 from bp_zoo.training.run_folder import RunFolder
 from bp_zoo.utils.files import read_json, sha256, write_json
+from scripts.ship import ship
 from tests.stand_in import READ_TOKEN, WRITE_TOKEN
 from tests.support import ROOT, class_folders, python, snippets
 

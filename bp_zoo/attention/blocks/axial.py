@@ -12,7 +12,7 @@ from bp_zoo.attention.registry import zoo_block
 
 
 def product_moments(a: Tensor, b: Tensor) -> Tensor:
-    """For each head, the mean and the mean square of the dot products of a's vectors with b's, within groups.
+    """For each head, return the mean and the mean square of the dot products of a's vectors with b's, within groups.
 
     Both are (head, group, width, vector). The products are not formed: means and Gram matrices suffice.
     """
@@ -37,7 +37,7 @@ class AxisAttention(nn.Module):
         self.logit_norm.bias.requires_grad_(False)
 
     def scales(self, query: Tensor, key: Tensor, for_query: Tensor, for_key: Tensor) -> Tensor:
-        """What BN multiplies each term by, as (term, head, 1, 1, 1). In training, it tracks their statistics."""
+        """Return BN's factor for each term, (term, head, 1, 1, 1). In training, also update BN's running statistics."""
         means, variance = self.logit_norm.running_mean, self.logit_norm.running_var
         assert means is not None and variance is not None
         if self.logit_norm.training:

@@ -52,7 +52,7 @@ class BinaryPoolingAttention(Attention):
         self.gate = activation()
 
     def projections(self, channels: int, hidden: int) -> tuple[nn.Module, nn.Module, nn.Linear]:
-        """W1, W2, and W3 with its bias."""
+        """Return the layers W1, W2, and W3 with its bias."""
         return (
             nn.Linear(channels, hidden, bias=False),
             nn.Linear(hidden, channels, bias=False),

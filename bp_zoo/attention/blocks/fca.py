@@ -19,7 +19,7 @@ FREQUENCIES = (
 
 
 def cosines(frequencies: Tensor, grid: int, length: int, dtype: torch.dtype) -> Tensor:
-    """DCT-II rows on `grid` cells, as weights of mean size 1 on the `length` positions that are pooled into them."""
+    """Return DCT-II rows on `grid` cells as weights on `length` positions: (frequencies, length), of mean size 1."""
     cell = torch.arange(grid, device=frequencies.device)[:, None]
     position = torch.arange(length, device=frequencies.device)
     # Adaptive average pooling: a cell is the mean of the positions that it overlaps.
@@ -32,7 +32,7 @@ def cosines(frequencies: Tensor, grid: int, length: int, dtype: torch.dtype) -> 
 
 @torch.fx.wrap
 def spectrum(x: Tensor, frequencies: Tensor, grid: int) -> Tensor:
-    """Each channel's DCT coefficient on the grid, divided by the grid's side so that it fits half precision."""
+    """Return each channel's DCT coefficient on the grid, divided by the grid's side so that it fits half precision."""
     dtype = torch.promote_types(x.dtype, torch.float32)
     group = torch.arange(x.shape[1], device=x.device) * frequencies.shape[1] // x.shape[1]
     down = cosines(frequencies[0], grid, x.shape[2], dtype)[group].t()

@@ -12,7 +12,10 @@ from bp_zoo.attention.registry import zoo_block
 
 @torch.fx.wrap
 def style(x: Tensor) -> tuple[Tensor, Tensor]:
-    """Each channel's mean and unbiased deviation. A 1x1 map has variance 0, where the authors' block gives NaN."""
+    """Return each channel's mean and unbiased deviation.
+
+    A 1x1 map has variance 0, where the authors' block gives NaN.
+    """
     if x.dtype == torch.float16:  # its squares overflow from 256 up
         x = x.float()
     positions = x.shape[2] * x.shape[3]

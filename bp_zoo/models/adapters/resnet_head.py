@@ -10,7 +10,7 @@ from bp_zoo.utils.errors import ZooError
 
 
 def _keeps_head(global_pool: str | None) -> bool:
-    """No pooling at all drops the block, as timm's feature extractors ask. Another pooling makes no sense."""
+    """Return whether the head block stays. An empty pooling drops it, as timm's feature extractors ask."""
     if global_pool not in (None, Head.pool_type, ""):
         raise ZooError(f"this model's block is its pooling, so global_pool cannot be {global_pool!r}")
     return global_pool != ""
