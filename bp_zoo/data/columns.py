@@ -80,7 +80,8 @@ def assign_roles(
     split, splits = _splits(table, columns)
     columns = [c for c in columns if c is not split]
     groups = [c for c in columns if GROUP.fullmatch(c.key)]
-    if is_only_column and groups and groups[0].key == "group" and not all(folder_labels):
+    has_other_labels = options.label or all(folder_labels)
+    if is_only_column and groups and not groups[0].key.endswith("id") and not has_other_labels:
         groups = []  # the only other column holds the labels
     columns = [c for c in columns if c not in groups]
     if not group and groups and not (column_selector(options.group) or path_selector(options.group)):

@@ -63,6 +63,14 @@ def test_a_fifth_of_the_groups_is_held_out(tmp_path, pattern, column, options):
     assert sides(bp_zoo.inspect(tmp_path, **options | {"group": "none"}).table.merge(truth), "truth") != {1}
 
 
+@pytest.mark.parametrize("pattern, options", [("{label}/{n}.png", {}), ("{label}{n}.png", {"label": "name:^."})])
+def test_a_table_may_give_only_the_groups(tmp_path, pattern, options):
+    frame = put(tmp_path, [Item(n, "xy"[n // 10], "") for n in range(20)], pattern)
+    frame[["file"]].assign(group=[n // 2 for n in range(20)]).to_csv(tmp_path / "groups.csv", index=False)
+    table = bp_zoo.inspect(tmp_path, **options).table
+    assert set(table.label) == {"x", "y"} and table.group.nunique() == 10 and sides(table, "group") == {1}
+
+
 def test_the_same_image_under_two_classes_is_named_and_stays_on_one_side(tmp_path):
     class_folders(tmp_path, "ab", count=10)
     for file in list(tmp_path.glob("a/*")):

@@ -195,6 +195,7 @@ def test_no_reading_is_refused_in_one_line(tmp_path, cli, paths, tables, message
         (FLAT, {"m_csv": "file,car,train\na,0,1\nb,1,0\nc,1,0"}, "train car car"),
         (FLAT, {"m_csv": "file,group\na,x\nb,y\nc,x"}, "x y x"),
         (FLAT, {"m_csv": "file,label\na,x\nb,X.\nc,x"}, "x x x"),
+        (FLAT, {"m_csv": "file,subject\na,x\nb,y\nc,x"}, "x y x"),
         (FLAT, {"m_json": '{"a.png": "x", "b.png": "y", "c.png": "x"}'}, "x y x"),
     ],
 )
