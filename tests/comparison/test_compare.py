@@ -11,14 +11,14 @@ from safetensors.torch import save
 
 import bp_zoo
 from bp_zoo import ZooError
-from bp_zoo.attention import BLOCKS, PAPER_BLOCKS
+from bp_zoo.analysis.records import Records
 from bp_zoo.comparison.compare import starting_order
 from bp_zoo.comparison.design import FILES, Design
 from bp_zoo.comparison.estimate import Estimate
 from bp_zoo.data.sources import open_source
 from bp_zoo.training.run_folder import RunFolder, locked
 from bp_zoo.utils.errors import Stopped
-from tests.support import TINY_RECIPE, class_folders, write
+from tests.support import ROOT, TINY_RECIPE, class_folders, write
 
 
 def test_compare_survives_a_failure_and_then_does_only_what_is_left(tmp_path, cli, photos, recipe):
@@ -107,7 +107,8 @@ def test_grafts_of_one_backbone_stand_on_one_board(hub, tmp_path, photos):
 def test_the_papers_tables(photos):
     images = open_source(photos).read("val")
     assert [len(Design.of(path.stem).jobs(images)) for path in sorted(FILES.iterdir())] == [70, 20, 20, 25, 20, 27]
-    assert set(Design.of("screening").blocks) <= {"bp", *BLOCKS.keys() - PAPER_BLOCKS}
+    screened = {run["block"] for run in Records(ROOT / "leaderboard").runs() if run["recipe_name"] == "screening"}
+    assert {"plain", *Design.of("screening").blocks} == screened
 
 
 @pytest.mark.parametrize(
