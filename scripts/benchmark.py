@@ -14,6 +14,8 @@ PARTS = {
     for part in (
         checks.agreement,
         checks.resuming,
+        checks.replaying,
+        checks.sharing,
         steps.overhead,
         commands.cifar_training,
         commands.jpeg_training,

@@ -23,6 +23,7 @@ RecipeName = Annotated[
 ]
 Epochs = Annotated[int | None, typer.Option(help="Stretch or shrink the recipe's schedule to this many epochs.")]
 Precision = Annotated[str, typer.Option(help="fp32, bf16, fp16, or auto for the fastest that the device has.")]
+Device = Annotated[str, typer.Option(help="cpu, cuda, cuda:1, mps, or auto for a GPU if there is one.")]
 Accumulate = Annotated[int | None, typer.Option(help="Split each batch into this many micro-batches, to save memory.")]
 
 

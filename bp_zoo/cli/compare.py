@@ -4,7 +4,7 @@ from typing import Annotated, Any
 import typer
 
 import bp_zoo
-from bp_zoo.cli.common import DATA_HELP, Accumulate, Epochs, Precision, RecipeName, print_table, split_commas
+from bp_zoo.cli.common import DATA_HELP, Accumulate, Device, Epochs, Precision, RecipeName, print_table, split_commas
 from bp_zoo.cli.data_options import with_data_options
 from bp_zoo.utils.errors import ZooError, some
 from bp_zoo.utils.text import printable
@@ -34,7 +34,10 @@ def run(
     recipe: RecipeName = None,
     epochs: Epochs = None,
     file: Annotated[str | None, typer.Option(help="A comparison file, screening, or paper-table1 to 5.")] = None,
-    jobs: Annotated[int | None, typer.Option(help="Runs at once. By default one for each core or GPU.")] = None,
+    jobs: Annotated[
+        int | None, typer.Option(help="Runs at once. By default one for each core, or what fits on each GPU.")
+    ] = None,
+    device: Device = "auto",
     precision: Precision = "auto",
     accumulate: Accumulate = None,
     **data_options: Any,
@@ -52,6 +55,7 @@ def run(
         epochs=epochs,
         file=file,
         jobs=jobs,
+        device=device,
         precision=precision,
         accumulate=accumulate,
         **data_options,

@@ -3,7 +3,7 @@ from typing import Annotated, Any
 import typer
 
 import bp_zoo
-from bp_zoo.cli.common import MODEL_HELP, AsJson, Data, Precision, print_json, print_table
+from bp_zoo.cli.common import MODEL_HELP, AsJson, Data, Device, Precision, print_json, print_table
 from bp_zoo.cli.data_options import with_data_options
 from bp_zoo.models.folder import UNTRAINED
 
@@ -13,11 +13,12 @@ def run(
     models: Annotated[list[str], typer.Argument(help=MODEL_HELP)],
     data: Data,
     precision: Precision = "fp32",
+    device: Device = "auto",
     as_json: AsJson = False,
     **data_options: Any,
 ) -> None:
     """Score models on labelled images."""
-    scores = bp_zoo.evaluate(models, data, precision=precision, **data_options)
+    scores = bp_zoo.evaluate(models, data, precision=precision, device=device, **data_options)
     if as_json:
         return print_json([{key: value for key, value in score.items() if key != "hits"} for score in scores])
     rows = []

@@ -4,7 +4,7 @@ from typing import Annotated
 import typer
 
 import bp_zoo
-from bp_zoo.cli.common import AsJson, Model, print_json, print_table
+from bp_zoo.cli.common import AsJson, Device, Model, print_json, print_table
 from bp_zoo.models.folder import UNTRAINED
 from bp_zoo.utils.console import note
 
@@ -13,10 +13,11 @@ def run(
     model: Model,
     images: Annotated[list[Path], typer.Argument(help="Image files, or folders of them.")],
     top: Annotated[int, typer.Option(help="Classes to show for each image.")] = 5,
+    device: Device = "auto",
     as_json: AsJson = False,
 ) -> None:
     """Name the likeliest classes of images."""
-    results = bp_zoo.predict(model, images, top=top)
+    results = bp_zoo.predict(model, images, top=top, device=device)
     if as_json:
         print_json(results)
     else:

@@ -6,7 +6,7 @@ import typer
 
 import bp_zoo
 from bp_zoo.attention.options import parse_options
-from bp_zoo.cli.common import Accumulate, Data, Epochs, Model, Precision, RecipeName
+from bp_zoo.cli.common import Accumulate, Data, Device, Epochs, Model, Precision, RecipeName
 from bp_zoo.cli.data_options import with_data_options
 from bp_zoo.utils.text import printable
 
@@ -21,6 +21,7 @@ def run(
     seed: int = 0,
     pretrained: Annotated[bool | None, typer.Option(help="Start from the model's weights.", show_default=False)] = None,
     option: Annotated[list[str] | None, typer.Option(help="An option of the block, as in pooling=avg.")] = None,
+    device: Device = "auto",
     precision: Precision = "auto",
     accumulate: Accumulate = None,
     tracker: Annotated[
@@ -38,6 +39,7 @@ def run(
         seed=seed,
         pretrained=pretrained,
         options=parse_options(option or []),
+        device=device,
         precision=precision,
         accumulate=accumulate,
         trackers=tracker or [],

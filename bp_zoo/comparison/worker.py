@@ -1,51 +1,54 @@
-"""A process that trains one run after another, so that a crash costs one run and the imports are paid once.
+"""A process that does one piece of work after another, so that a crash costs one piece and the imports are paid once.
 
-It reads `train`'s arguments as lines of JSON, and answers each with an error message, empty on success. When its
-input closes, because the comparison was stopped or killed, it saves and exits.
+It reads pickled calls from the comparison, and writes their results back. When its input closes, because the
+comparison was stopped or killed, it saves and exits.
 """
 
-import json
 import os
+import pickle
 import queue
 import signal
 import subprocess
 import sys
 import threading
-import traceback
-from collections.abc import Mapping
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from bp_zoo.training.train import train
-from bp_zoo.utils.errors import Stopped, ZooError, first_line
+from bp_zoo.utils.errors import Stopped, ZooError
+
+
+class Ended(ZooError):
+    """A worker's process ended before it answered."""
 
 
 class Worker:
-    """The comparison's end of one such process."""
+    """The comparison's end of one such process, which starts with the first call."""
 
     def __init__(self, environment: dict[str, str], log: Path) -> None:
         self.environment, self.log = environment, log
-        self.process: subprocess.Popen[str] | None = None
+        self.process: subprocess.Popen[bytes] | None = None
         self.closed = False
         self.lock = threading.Lock()
 
-    def train(self, arguments: Mapping[str, object]) -> str:
-        """Carry out one run, and return what went wrong."""
+    def call[R](self, function: Callable[[], R]) -> R:
+        """Call a function in the process, and return its result."""
         with self.lock:
             if self.closed:
-                return "stopped"
-            if not self.process:
-                self.process = self._start()
-            process = self.process
+                raise Ended("stopped")
+            process = self.process = self.process or self._start()
             assert process.stdin and process.stdout
             with suppress(BrokenPipeError):
-                print(json.dumps(arguments), file=process.stdin, flush=True)
-        if answer := process.stdout.readline():
-            return json.loads(answer)
+                pickle.dump(function, process.stdin)
+                process.stdin.flush()
+        with suppress(EOFError):
+            return pickle.load(process.stdout)
         self.process = None
-        return f"its process ended with code {process.wait()}, perhaps for lack of memory; see {self.log}"
+        if code := process.wait():
+            raise Ended(f"its process ended with code {code}, perhaps for lack of memory; see {self.log}")
+        raise Ended("its process was told to stop, and saved first")
 
-    def _start(self) -> "subprocess.Popen[str]":
+    def _start(self) -> "subprocess.Popen[bytes]":
         self.log.parent.mkdir(exist_ok=True)
         with self.log.open("a") as log:
             return subprocess.Popen(
@@ -53,7 +56,6 @@ class Worker:
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=log,
-                text=True,
                 env=os.environ | self.environment | {"PYTHONPATH": os.pathsep.join(sys.path)},
                 start_new_session=True,
             )
@@ -69,29 +71,25 @@ class Worker:
 
 
 def serve() -> None:
-    answers = os.fdopen(os.dup(1), "w")
+    answers, incoming = os.fdopen(os.dup(1), "wb"), os.fdopen(os.dup(0), "rb")
     os.dup2(2, 1)  # whatever a library prints goes to the log
-    requests: queue.SimpleQueue[str] = queue.SimpleQueue()
+    calls: queue.SimpleQueue[Callable[[], object]] = queue.SimpleQueue()
 
     def listen() -> None:
-        for line in sys.stdin:
-            requests.put(line)
-        requests.put("")
-        os.kill(os.getpid(), signal.SIGTERM)
+        try:
+            with suppress(EOFError):
+                while True:
+                    calls.put(pickle.load(incoming))
+        finally:
+            calls.put(lambda: os._exit(0))
+            signal.raise_signal(signal.SIGTERM)  # `os.kill` would skip the handler on Windows
 
     threading.Thread(target=listen, daemon=True).start()
-    while line := requests.get():
-        problem = ""
-        try:
-            train(**json.loads(line))
-        except Stopped:
-            os._exit(0)
-        except ZooError as error:
-            problem = str(error)
-        except Exception as error:
-            traceback.print_exc()
-            problem = first_line(error)
-        print(json.dumps(problem), file=answers, flush=True)
+    with suppress(Stopped):
+        while True:
+            pickle.dump(calls.get()(), answers)
+            answers.flush()
+    os._exit(0)
 
 
 if __name__ == "__main__":

@@ -17,7 +17,8 @@ from bp_zoo.data.depth import USUAL_WHITES, Scales, choose_scale, kind_of, value
 from bp_zoo.data.image_set import ImageSet
 from bp_zoo.data.images import DeepImage, load, to_rgb
 from bp_zoo.utils.console import progress
-from bp_zoo.utils.machine import batched, cores, threaded
+from bp_zoo.utils.feeding import batched, threaded
+from bp_zoo.utils.machine import cores
 
 Hashes = NDArray[np.uint64]
 FINGERPRINT = np.dtype(  # runs store these records, so a change needs a migration

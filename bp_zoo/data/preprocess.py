@@ -1,7 +1,7 @@
 """From decoded images to a model's input, exactly as timm's evaluation transform does it."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Self
 
@@ -17,7 +17,7 @@ from bp_zoo.data.image_set import ImageSet
 from bp_zoo.schema.score import PreprocessingConfig
 from bp_zoo.utils.console import progress
 from bp_zoo.utils.errors import ZooError
-from bp_zoo.utils.machine import batched, threaded
+from bp_zoo.utils.feeding import batched, threaded, upload
 
 HOLD_BYTES = 512 * 2**20
 SMALL_SIZE = 64
@@ -62,6 +62,9 @@ class Preprocessing:
     transform: EvalTransform
     mean: tuple[float, ...]
     std: tuple[float, ...]
+    _uploaded: dict[tuple[torch.device, int], Tensor] = field(
+        default_factory=dict, init=False, compare=False, repr=False
+    )
 
     @classmethod
     def of(cls, model: Any) -> Self:
@@ -86,7 +89,10 @@ class Preprocessing:
     def normalise(self, pixels: Tensor) -> Tensor:
         """Turn uint8 (batch, height, width, channels) into floats (batch, channels, height, width), channels-last."""
         # Whole rows at a time: broadcasting over three channels is not vectorised.
-        mean, std = torch.tensor([self.mean, self.std], device=pixels.device).repeat(1, pixels.shape[2])
+        key = pixels.device, pixels.shape[2]
+        if key not in self._uploaded:
+            self._uploaded[key] = upload(torch.tensor([self.mean, self.std]).repeat(1, pixels.shape[2]), pixels.device)
+        mean, std = self._uploaded[key]
         return pixels.flatten(2).float().div_(255).sub_(mean).div_(std).view(pixels.shape).permute(0, 3, 1, 2)
 
 
@@ -94,19 +100,25 @@ class Pixels:
     """A set's resized and cropped images: held on the device if they are small, else decoded on demand."""
 
     def __init__(self, images: ImageSet, transform: EvalTransform, device: torch.device, threads: int) -> None:
-        self.images, self.transform, self.device = images, transform, device
+        self.images, self.transform = images, transform
         self.held: Tensor | None = None
         channels, height, width = transform.input_size
         if len(images) * channels * height * width <= HOLD_BYTES:
-            held = torch.empty((len(images), height, width, channels), dtype=torch.uint8, device=device)
+            held = torch.empty((len(images), height, width, channels), dtype=torch.uint8)
             chunks = batched(len(images), 64)
+            threads = 1 if len(images) and are_small(images) else threads  # they would only fight for the lock
             with progress(f"loading {images.name}", len(images)) as advance:
                 for chunk, pixels in zip(chunks, threaded(self.get, chunks, threads), strict=True):
                     held[chunk.start : chunk.stop] = pixels
                     advance(len(chunk))
-            self.held = held
+            self.held = held.to(device)
 
-    def get(self, indices: Sequence[int]) -> Tensor:
+    def readers(self, available: int) -> int:
+        """Return how many readers `get` has use for."""
+        return available if self.held is None else 0
+
+    def get(self, indices: Sequence[int] | NDArray[np.int64]) -> Tensor:
+        """Return uint8 (batch, height, width, channels): on the device if they are held, else on the host."""
         if self.held is not None:
-            return self.held[list(indices)]
-        return torch.from_numpy(np.stack([self.transform(self.images.image(i)) for i in indices])).to(self.device)
+            return self.held[upload(np.asarray(indices), self.held.device)]
+        return torch.from_numpy(np.stack([self.transform(self.images.image(i)) for i in indices]))

@@ -13,7 +13,7 @@ from bp_zoo.data.cache import cache_file, store, stored
 from bp_zoo.data.images import Blob
 from bp_zoo.utils.console import progress
 from bp_zoo.utils.errors import Unreachable, ZooError, first_line
-from bp_zoo.utils.machine import threaded
+from bp_zoo.utils.feeding import threaded
 
 TIMEOUT = 8
 

@@ -16,7 +16,7 @@ from bp_zoo.schema.model import ModelSpec
 from bp_zoo.schema.score import ModelFacts
 from bp_zoo.utils.errors import ZooError
 from bp_zoo.utils.files import sha256
-from bp_zoo.utils.machine import best_device, computing_in
+from bp_zoo.utils.machine import choose_device, computing_in, memory_format
 
 
 class Prediction(TypedDict):
@@ -26,10 +26,10 @@ class Prediction(TypedDict):
 
 
 class Classifier:
-    def __init__(self, model: str | Path | ModelSpec, precision: str = "fp32") -> None:
-        self.spec, self.precision, self.device = parse_model(model), precision, best_device()
+    def __init__(self, model: str | Path | ModelSpec, precision: str = "fp32", device: str = "auto") -> None:
+        self.spec, self.precision, self.device = parse_model(model), precision, choose_device(device)
         self.model = load_model(self.spec).eval().requires_grad_(False)
-        self.model.to(self.device, memory_format=torch.channels_last)
+        self.model.to(self.device, memory_format=memory_format(self.device))
         if not self.model.num_classes:
             raise ZooError(f"{self.spec} has no classifier")
         self.preprocessing = Preprocessing.of(self.model)

@@ -1,7 +1,8 @@
 """`evaluate`: score models on a data set, decoding each image once for all of them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Unpack
 
@@ -18,7 +19,7 @@ from bp_zoo.data.source import Source
 from bp_zoo.data.summary import scales_in_words
 from bp_zoo.evaluation.classifier import Classifier
 from bp_zoo.evaluation.history import History, history_of
-from bp_zoo.evaluation.scoring import accuracy, batch_size, label_ranks
+from bp_zoo.evaluation.scoring import accuracy, batch_size, collected, label_ranks
 from bp_zoo.evaluation.selection import Selection, open_for, select
 from bp_zoo.models.names import parse_model
 from bp_zoo.schema.data_options import DataKeywords, DataOptions
@@ -26,9 +27,11 @@ from bp_zoo.schema.model import ModelSpec
 from bp_zoo.schema.score import Accuracy, Score
 from bp_zoo.utils.console import note, progress
 from bp_zoo.utils.errors import ZooError, some
-from bp_zoo.utils.machine import batched, best_device, choose_precision, cores, feeding, keep_freed_memory
+from bp_zoo.utils.feeding import batched, feeding, upload
+from bp_zoo.utils.machine import choose_device, choose_precision, cores, keep_freed_memory
 
 GROUP_BYTES = 3 * 2**30  # once this many bytes of weights are loaded, they are scored before more are
+Load = Callable[[ModelSpec], Classifier]
 
 
 @dataclass(frozen=True)
@@ -37,7 +40,7 @@ class _Scoring:
 
     classifier: Classifier
     labels: torch.Tensor  # as indices of the model's outputs
-    ranks: NDArray[np.int64]  # of the labels, filled in batch by batch
+    ranks: list[torch.Tensor]  # of the labels, batch by batch
 
 
 def evaluate(
@@ -45,6 +48,7 @@ def evaluate(
     data: str | Path,
     *,
     precision: str = "fp32",
+    device: str = "auto",
     **data_options: Unpack[DataKeywords],
 ) -> list[Score]:
     """Score each model with its own preprocessing, and return a dictionary for each.
@@ -53,7 +57,8 @@ def evaluate(
     if there is one, else test, else all images. What any of the models was trained on is left out, with its copies
     and its groups, and `left_out` counts those.
     """
-    precision = choose_precision(precision, best_device())
+    precision = choose_precision(precision, choose_device(device))
+    load = partial(Classifier, precision=precision, device=device)
     names = [models] if isinstance(models, str | Path) else models
     specs = [parse_model(name) for name in names]
     if not specs:
@@ -63,13 +68,13 @@ def evaluate(
     if lost := [spec for spec, history in zip(specs, histories, strict=True) if history.is_lost]:
         note(f"no list of the training images of {some(lost)} is at hand, so none can be left out")
     try:
-        return _scores(specs, histories, source, select(source, histories), precision)
+        return _scores(specs, histories, source, select(source, histories), load)
     except Unscaled:
-        return _scores(specs, histories, source, select(source, histories, check=True), precision)
+        return _scores(specs, histories, source, select(source, histories, check=True), load)
 
 
 def _scores(
-    specs: list[ModelSpec], histories: list[History], source: Source, selection: Selection, precision: str
+    specs: list[ModelSpec], histories: list[History], source: Source, selection: Selection, load: Load
 ) -> list[Score]:
     """Return each model's score. Models whose deep images have one scale are scored together."""
     decodings = [selection.decoding(history, source.options.pixel_range) for history in histories]
@@ -81,7 +86,7 @@ def _scores(
         if decoding.scales:
             note(f"for {some(together)}, {scales_in_words(decoding.scales)}")
         images = replace(selection.images, decoding=decoding)
-        for classifier, result in _accuracies(together, images, precision):
+        for classifier, result in _accuracies(together, images, load):
             scores[classifier.spec] = {
                 "model": classifier.spec.name,
                 "data": images.name,
@@ -93,15 +98,16 @@ def _scores(
     return [scores[spec] for spec in specs]
 
 
-def _accuracies(specs: list[ModelSpec], images: ImageSet, precision: str) -> Iterator[tuple[Classifier, Accuracy]]:
+def _accuracies(specs: list[ModelSpec], images: ImageSet, load: Load) -> Iterator[tuple[Classifier, Accuracy]]:
     """Score the models in groups that fit in memory."""
     keep_freed_memory()
     group: list[_Scoring] = []
     for number, spec in enumerate(specs, 1):
-        group.append(_prepare(Classifier(spec, precision), images))
+        group.append(_prepare(load(spec), images))
         if number == len(specs) or sum(each.classifier.facts["params"] * 4 for each in group) > GROUP_BYTES:
             hashes = _run(group, images)
-            yield from ((each.classifier, accuracy(each.ranks, hashes)) for each in group)
+            for each in group:
+                yield each.classifier, accuracy(collected(each.ranks, each.classifier.spec.name), hashes)
             group = []
 
 
@@ -118,30 +124,34 @@ def _prepare(classifier: Classifier, images: ImageSet) -> _Scoring:
     elif images.numbered and images.are_indices_into(classes):
         note(f"{images.name} has no class names, so its numbers are positions: 0 is {classes[0]!r}, and so on")
     labels = torch.from_numpy(images.labels_for(classes, classifier.spec.name)).to(classifier.device)
-    return _Scoring(classifier, labels, np.empty(len(images), np.int64))
+    return _Scoring(classifier, labels, [])
 
 
 def _run(group: list[_Scoring], images: ImageSet) -> Hashes:
     """Fill in each model's label ranks, and return the images' hashes."""
     device = group[0].classifier.device
     transforms = {each.classifier.preprocessing.transform for each in group}
-    hashes = np.empty(len(images), np.uint64)
 
-    def read(chunk: range) -> dict[EvalTransform, torch.Tensor]:
+    def read(chunk: range) -> tuple[dict[EvalTransform, torch.Tensor], Hashes]:
         inputs: dict[EvalTransform, list[NDArray[np.uint8]]] = {transform: [] for transform in transforms}
+        hashes = []
         for index in chunk:
             content = images.blobs[index].read()
             image = decode(content, images.blobs[index].name, images.decoding)
-            hashes[index] = labelled_hash(content, image, images.classes[images.labels[index]])
+            hashes.append(labelled_hash(content, image, images.classes[images.labels[index]]))
             for transform, pixels in inputs.items():
                 pixels.append(transform(image))
-        return {transform: torch.from_numpy(np.stack(pixels)).to(device) for transform, pixels in inputs.items()}
+        stacks = {transform: torch.from_numpy(np.stack(pixels)) for transform, pixels in inputs.items()}
+        return stacks, np.array(hashes, np.uint64)
 
     chunks = batched(len(images), min(batch_size(transform, device) for transform in transforms))
+    found = np.empty(len(images), np.uint64)
     with progress(f"scoring {images.name}", len(images)) as advance:
-        for chunk, pixels in zip(chunks, feeding(read, chunks, cores(), device), strict=True):
+        for chunk, (stacks, hashes) in zip(chunks, feeding(read, chunks, cores(), device), strict=True):
+            found[chunk] = hashes
+            uploaded = {transform: upload(pixels, device) for transform, pixels in stacks.items()}
             for each in group:
-                logits = each.classifier(pixels[each.classifier.preprocessing.transform])
-                each.ranks[chunk] = label_ranks(logits, each.labels[chunk], each.classifier.spec.name)
+                logits = each.classifier(uploaded[each.classifier.preprocessing.transform])
+                each.ranks.append(label_ranks(logits, each.labels[chunk.start : chunk.stop]))
             advance(len(chunk))
-    return hashes
+    return found

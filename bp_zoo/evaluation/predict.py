@@ -20,7 +20,8 @@ from bp_zoo.evaluation.scoring import batch_size
 from bp_zoo.schema.model import ModelSpec
 from bp_zoo.utils.console import progress
 from bp_zoo.utils.errors import ZooError
-from bp_zoo.utils.machine import batched, cores, feeding, keep_freed_memory
+from bp_zoo.utils.feeding import batched, feeding, upload
+from bp_zoo.utils.machine import cores, keep_freed_memory
 
 
 class ImagePredictions(TypedDict):
@@ -72,16 +73,18 @@ def input_batches(files: list[str], classifier: Classifier) -> Iterator[torch.Te
 
     chunks = batched(len(files), batch_size(transform, classifier.device))
     with progress("predicting", len(files)) as advance:
-        for pixels in feeding(read, chunks, cores(), classifier.device):
-            yield pixels.to(classifier.device)
+        for pixels in feeding(read, chunks, cores(), classifier.device, may_fork=False):
+            yield upload(pixels, classifier.device)
             advance(len(pixels))
 
 
-def predict(model: str | Path, images: str | Path | Sequence[str | Path], *, top: int = 5) -> list[ImagePredictions]:
+def predict(
+    model: str | Path, images: str | Path | Sequence[str | Path], *, top: int = 5, device: str = "auto"
+) -> list[ImagePredictions]:
     """Return each `image` path with its `predictions`, best first: `label`, `description` and `probability`."""
     if top < 1:
         raise ZooError(f"top must be 1 or more, not {top}")
-    files, classifier = image_files(images), Classifier(model)
+    files, classifier = image_files(images), Classifier(model, device=device)
     found = [
         predictions
         for pixels in input_batches(files, classifier)

@@ -15,16 +15,25 @@ from bp_zoo.utils.errors import ZooError
 
 def batch_size(transform: EvalTransform, device: torch.device) -> int:
     """Return how many images to score at once. A CPU is fastest while the activations stay in its cache."""
-    pixels = 2**22 if device.type != "cpu" else 2**19
-    return max(4, min(256, pixels // (transform.input_size[1] * transform.input_size[2])))
+    pixels, most = (2**19, 256) if device.type == "cpu" else (2**22, 1024)
+    return max(4, min(most, pixels // (transform.input_size[1] * transform.input_size[2])))
 
 
-def label_ranks(logits: Tensor, labels: Tensor, model: str) -> NDArray[np.int64]:
-    """Return the rank of each image's label among its top five classes, from 0, or 5 if it is not among them."""
-    if not logits.isfinite().all():
-        raise ZooError(f"{model} gives non-finite logits, so it cannot be scored")
+def label_ranks(logits: Tensor, labels: Tensor) -> Tensor:
+    """Return the rank of each image's label among its top five classes, from 0, or 5 if it is not among them.
+
+    Non-finite logits give -1. Nothing here waits for a GPU.
+    """
     is_label = logits.topk(min(5, logits.shape[1])).indices == labels[:, None]
-    return torch.where(is_label.any(1), is_label.int().argmax(1), 5).cpu().numpy()
+    return torch.where(logits.isfinite().all(1), torch.where(is_label.any(1), is_label.int().argmax(1), 5), -1)
+
+
+def collected(ranks: list[Tensor], model: str) -> NDArray[np.int64]:
+    """Return the label ranks of all batches as one array, provided that every image has one."""
+    joined = torch.cat(ranks).cpu().numpy() if ranks else np.empty(0, np.int64)
+    if (joined < 0).any():
+        raise ZooError(f"{model} gives non-finite logits, so it cannot be scored")
+    return joined
 
 
 def top_k(ranks: NDArray[np.int64], k: int) -> float:

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any, NotRequired, TypedDict
 
 PLAIN = "plain"  # stands for "no block" wherever a block is named
+STATIC = "static"  # the control: a gate that cannot see the image
 Options = dict[str, object]  # a block's keyword arguments
 
 

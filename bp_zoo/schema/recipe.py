@@ -32,16 +32,21 @@ class Recipe(Settings):
     nesterov: bool = False
     weight_decay: float = Field(0.0, ge=0)
     decay_norms: bool = True
+    muon_lr: float | None = Field(None, gt=0)
+    muon_momentum: Share = 0.8
 
     schedule: Literal["step", "linear", "cosine"] = "cosine"
     warmup: Share = 0.0
     milestones: list[Share] = Field(default_factory=list)
 
     size: int | None = Field(None, ge=8, le=2048)
+    sizes: list[Annotated[int, Field(ge=8, le=2048)]] = Field(default_factory=list)
     augment: Literal["pad-crop", "resized-crop"] = "resized-crop"
     padding: int = Field(4, ge=0, le=256)
+    padding_mode: Literal["zeros", "reflect"] = "zeros"
     min_area: float = Field(0.08, gt=0, le=1)
     flip: bool = True
+    alternate_flips: bool = False
     crop_pct: float | None = Field(None, ge=0.25, le=1)
     interpolation: Literal["bilinear", "bicubic"] | None = None
     normalize: Literal["model", "data"] = "model"
@@ -59,11 +64,19 @@ class Recipe(Settings):
             raise ValueError("nesterov needs optimizer = 'sgd' and a momentum")
         if self.mixes and self.batch_size % 2:
             raise ValueError("mixup and cutmix need an even batch_size")
+        if self.alternate_flips and not self.flip:
+            raise ValueError("alternate_flips needs flip = true")
+        if self.sizes and max(self.sizes) > (self.size or 0):
+            raise ValueError("sizes needs a size, which none of them exceeds")
         return self
 
     @property
     def mixes(self) -> bool:
         return bool(self.mixup or self.cutmix)
+
+    def size_in(self, epoch: int) -> int | None:
+        """Return the training size of an epoch (from 0): `sizes` share the run equally, and the last ends it."""
+        return self.sizes[((epoch + 1) * len(self.sizes) - 1) // self.epochs] if self.sizes else self.size
 
     def rate_factor(self, step: int, steps: int) -> float:
         """Return the learning rate of a step (from 0), as a share of the peak."""

@@ -5,7 +5,7 @@ from typing import NotRequired, TypedDict
 from bp_zoo.schema.model import Options
 from bp_zoo.schema.score import Accuracy, Cost, PreprocessingConfig
 
-RecipeValue = bool | int | float | str | list[float] | None
+RecipeValue = bool | int | float | str | list[float] | list[int] | None
 RecipeValues = dict[str, RecipeValue]  # a `Recipe` as it is stored; keys that were added later are missing
 
 
@@ -81,6 +81,13 @@ class EpochMetrics(TypedDict):
     seconds: float
 
 
+class GateReport(TypedDict):
+    """How much a trained model's attention depends on the image."""
+
+    variation: dict[str, float]  # by block; see `bp_zoo.evaluation.liveness`
+    held_top1: float | None  # with every block held at its mean; None where a block cannot be held
+
+
 class RunResult(Accuracy, Cost):
     """result.json, which marks a run as finished."""
 
@@ -89,6 +96,7 @@ class RunResult(Accuracy, Cost):
     metrics: list[EpochMetrics]
     classes: int
     preprocessing: PreprocessingConfig
+    gates: NotRequired[GateReport]  # of a model with blocks; format 1 lacks it
     finished_with: NotRequired[Environment]  # if it was resumed in another one
 
 

@@ -5,7 +5,7 @@ random state, and a global batch is the same however many processes or micro-bat
 """
 
 import math
-from functools import lru_cache
+from functools import lru_cache, partial
 
 import numpy as np
 import torch
@@ -18,8 +18,9 @@ from bp_zoo.data.image_set import ImageSet
 from bp_zoo.data.preprocess import EvalTransform, Pixels
 from bp_zoo.schema.recipe import Recipe
 from bp_zoo.utils.errors import ZooError
+from bp_zoo.utils.feeding import upload
 
-ORDER, AUGMENT, MIX, MODEL = range(4)  # the independent random streams of a run
+ORDER, AUGMENT, MIX, MODEL, FLIP = range(5)  # the independent random streams of a run
 ATTEMPTS = 10
 MicroBatch = tuple[Tensor, Tensor]  # uint8 pixels (batch, height, width, channels), and labels
 
@@ -29,7 +30,6 @@ def stream_seed(seed: int, stream: int, *position: int) -> int:
     return int(np.random.SeedSequence([seed, stream, *position]).generate_state(1)[0])
 
 
-@lru_cache(maxsize=2)
 def epoch_order(seed: int, epoch: int, count: int) -> NDArray[np.int64]:
     return np.random.default_rng([seed, ORDER, epoch]).permutation(count)
 
@@ -65,44 +65,60 @@ def crop_box(size: tuple[int, int], min_area: float, draws: NDArray[np.float64])
     return left, top, left + w, top + h
 
 
+def reflected(positions: NDArray[np.int64], length: int) -> NDArray[np.int64]:
+    """Return positions folded into range(length), as by a mirror through the first pixel and one through the last."""
+    return length - 1 - np.abs(positions % (2 * length - 2) - (length - 1))
+
+
 class Batches:
-    """The augmented batches of one run. The few images that do not fill an epoch's last batch sit that epoch out."""
+    """The augmented batches of one run. The few images that do not fill an epoch's last batch sit that epoch out.
+
+    `pixels` are the images at the scoring size, which `pad-crop` starts from.
+    """
 
     def __init__(
-        self, images: ImageSet, recipe: Recipe, transform: EvalTransform, seed: int, device: torch.device, threads: int
+        self, images: ImageSet, recipe: Recipe, transform: EvalTransform, seed: int, pixels: Pixels | None
     ) -> None:
-        self.images, self.recipe, self.transform, self.seed, self.device = images, recipe, transform, seed, device
+        self.images, self.recipe, self.transform, self.seed, self.pixels = images, recipe, transform, seed, pixels
         self.batch_size = min(recipe.batch_size, len(images) // 2 * 2)
         self.per_epoch = len(images) // self.batch_size
-        self.pixels = Pixels(images, transform, device, threads) if recipe.augment == "pad-crop" else None
+        self.order = lru_cache(maxsize=2)(partial(epoch_order, seed, count=len(images)))
+        self.flipped_first = np.random.default_rng([seed, FLIP]).random(len(images)) < 0.5
 
     def micro_batches(self, step: int, positions: list[NDArray[np.int64]]) -> list[MicroBatch]:
         """Return the pixels and labels at the given positions of a step's global batch."""
         epoch, number = divmod(step, self.per_epoch)
-        indices = epoch_order(self.seed, epoch, len(self.images))[number * self.batch_size :][: self.batch_size]
+        indices = self.order(epoch)[number * self.batch_size :][: self.batch_size]
         draws = np.random.default_rng([self.seed, AUGMENT, step]).random((self.batch_size, 3 + 2 * ATTEMPTS))
-        return [self._micro_batch(indices[where], draws[where]) for where in positions]
+        return [self._micro_batch(epoch, indices[where], draws[where]) for where in positions]
 
-    def _micro_batch(self, indices: NDArray[np.int64], draws: NDArray[np.float64]) -> MicroBatch:
-        flips = (draws[:, 0] < 0.5) & self.recipe.flip
-        if self.pixels:
-            pixels = self._pad_crop(self.pixels.get(indices.tolist()), flips, draws[:, 1:3])
+    def _micro_batch(self, epoch: int, indices: NDArray[np.int64], draws: NDArray[np.float64]) -> MicroBatch:
+        if self.recipe.alternate_flips:
+            flips = self.flipped_first[indices] ^ bool(epoch % 2)
         else:
-            crops = [self._resized_crop(*each) for each in zip(indices, flips, draws[:, 1:], strict=True)]
-            pixels = torch.from_numpy(np.stack(crops)).to(self.device)
-        return pixels, torch.from_numpy(self.images.labels[indices]).to(self.device)
+            flips = (draws[:, 0] < 0.5) & self.recipe.flip
+        if self.pixels:
+            pixels = self._pad_crop(self.pixels.get(indices), flips, draws[:, 1:3])
+        else:
+            size = self.recipe.size_in(epoch) or self.transform.input_size[1]
+            crops = [self._resized_crop(size, *each) for each in zip(indices, flips, draws[:, 1:], strict=True)]
+            pixels = torch.from_numpy(np.stack(crops))
+        return pixels, torch.from_numpy(self.images.labels[indices])
 
     def _pad_crop(self, pixels: Tensor, flips: NDArray[np.bool_], draws: NDArray[np.float64]) -> Tensor:
-        (count, image_size, _, channels), pad = pixels.shape, self.recipe.padding
-        padded_size = image_size + 2 * pad
+        (count, size, _, channels), pad = pixels.shape, self.recipe.padding
         left, top = (draws * (2 * pad + 1)).astype(np.int64).T
-        rows = (np.arange(count) * padded_size + top)[:, None] + np.arange(image_size)
-        columns = left[:, None] + np.where(flips[:, None], np.arange(image_size)[::-1], np.arange(image_size))
-        picks = torch.from_numpy(rows[:, :, None] * padded_size + columns[:, None, :]).to(self.device)
-        return F.pad(pixels, (0, 0, pad, pad, pad, pad)).view(-1, channels)[picks]
+        rows = top[:, None] + np.arange(size)
+        columns = left[:, None] + np.where(flips[:, None], np.arange(size)[::-1], np.arange(size))
+        if self.recipe.padding_mode == "reflect":
+            rows, columns = reflected(rows - pad, size), reflected(columns - pad, size)
+        else:
+            pixels = F.pad(pixels, (0, 0, pad, pad, pad, pad))
+        side = pixels.shape[1]
+        starts, offsets = upload(np.stack([(np.arange(count)[:, None] * side + rows) * side, columns]), pixels.device)
+        return pixels.view(-1, channels)[starts[:, :, None] + offsets[:, None, :]]
 
-    def _resized_crop(self, index: int, flip: bool, draws: NDArray[np.float64]) -> NDArray[np.uint8]:
-        image_size = self.transform.input_size[1]
+    def _resized_crop(self, image_size: int, index: int, flip: bool, draws: NDArray[np.float64]) -> NDArray[np.uint8]:
         # A large photo is decoded smaller, but never so small that a crop must be enlarged because of it.
         image = self.images.image(index, at_least=math.ceil(image_size * math.sqrt(4 / 3 / self.recipe.min_area)))
         crop = image.crop(crop_box(image.size, self.recipe.min_area, draws))

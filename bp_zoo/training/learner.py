@@ -1,103 +1,139 @@
-"""A model with its optimiser: one step, and the state that a checkpoint holds."""
+"""A model with its optimisers: one step, and the state that a checkpoint holds."""
 
-import math
-from collections import defaultdict
+from collections.abc import Iterator
 from contextlib import nullcontext
+from itertools import chain
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from accelerate import Accelerator
 from timm.utils import ModelEmaV3
-from torch import Tensor, nn
+from torch import Tensor
 
 from bp_zoo.data.preprocess import Preprocessing
 from bp_zoo.models.insertion import attention_blocks
 from bp_zoo.schema.recipe import Recipe
 from bp_zoo.training.batches import MODEL, MicroBatch, stream_seed
 from bp_zoo.training.cpu_operators import CpuOperators
+from bp_zoo.training.optimizers import make_optimizers
+from bp_zoo.training.replay import MAX_PIXELS, Replay, is_replayable
 from bp_zoo.training.tasks import find_task
-from bp_zoo.utils.machine import computing_in
-
-
-def make_optimizer(model: Any, recipe: Recipe) -> torch.optim.Optimizer:
-    """Return the recipe's optimiser, with the parameters grouped by their peak rate and their weight decay."""
-    blocks = attention_blocks(model).values()
-    peaks: dict[nn.Parameter, float] = {}
-    if recipe.head_lr:
-        peaks |= dict.fromkeys(model.get_classifier().parameters(), recipe.head_lr)
-    if recipe.gate_lr:
-        # Adam's step on a layer's output grows with its number of inputs, and would saturate the wide gates.
-        peaks |= {p: recipe.gate_lr / math.sqrt(p[0].numel()) for block in blocks for p in block.parameters()}
-        # Behind a sigmoid, inputs vary a quarter as much.
-        peaks |= {matrix: 4 * peaks[matrix] for block in blocks for matrix in block.offset_fed()}
-    exempt = {p for block in blocks for p in block.undecayed()}
-    grouped = defaultdict(list)
-    for p in model.parameters():
-        decays = p not in exempt and (recipe.decay_norms or p.ndim > 1)
-        grouped[peaks.get(p, recipe.lr), recipe.weight_decay if decays else 0.0].append(p)
-    groups = [{"params": params, "peak": peak, "weight_decay": decay} for (peak, decay), params in grouped.items()]
-    if recipe.optimizer == "adamw":
-        return torch.optim.AdamW(groups, betas=(recipe.momentum, 0.999), fused=True)
-    return torch.optim.SGD(groups, momentum=recipe.momentum, nesterov=recipe.nesterov, fused=True)
+from bp_zoo.utils.feeding import upload
+from bp_zoo.utils.machine import computing_in, memory_format, switched, true_fp32
 
 
 class Learner:
-    def __init__(self, model: Any, recipe: Recipe, seed: int, accelerator: Accelerator, precision: str) -> None:
-        self.recipe, self.seed, self.accelerator, self.precision = recipe, seed, accelerator, precision
+    def __init__(
+        self, model: Any, recipe: Recipe, seed: int, accelerator: Accelerator, device: torch.device, precision: str
+    ) -> None:
+        self.recipe, self.seed, self.accelerator = recipe, seed, accelerator
+        self.device, self.precision = device, precision
         self.preprocessing = Preprocessing.of(model)
-        self.model = model.to(accelerator.device, memory_format=torch.channels_last)
+        self.model = model.to(device, memory_format=memory_format(device))
         self.ema = ModelEmaV3(model, recipe.ema_decay, use_warmup=True) if recipe.ema_decay else None
-        self.parallel = accelerator.prepare_model(model)
-        self.optimizer = make_optimizer(model, recipe)
-        self.scaler = torch.amp.GradScaler(accelerator.device.type, enabled=precision == "fp16")
+        self.parallel = accelerator.prepare_model(model, device_placement=False)
+        self.optimizers = make_optimizers(model, recipe, precision)
+        self.scaler = torch.amp.GradScaler(device.type, enabled=precision == "fp16")
         self.task = find_task(recipe.task)(model, recipe, seed)
         self.offset_fed = []
         if recipe.optimizer == "adamw":
             self.offset_fed = [matrix for block in attention_blocks(model).values() for matrix in block.offset_fed()]
+        self.is_small = recipe.batch_size * self.preprocessing.transform.input_size[1] ** 2 <= MAX_PIXELS
+        self.replays = (
+            device.type == "cuda"
+            and self.is_small
+            and self.parallel is model
+            and precision != "fp16"
+            and self.task.is_replayable
+            and is_replayable(model)
+        )
+        self.train_at(None)
+        if device.type == "cuda":
+            # A graph draws from the state that it was recorded with, so runs that share a card each need their own.
+            self.generator = torch.cuda.default_generators[next(model.parameters()).device.index]
+            self.random_state = self.generator.clone_state()
 
     @property
     def reported(self) -> Any:
         """The model that is scored and exported."""
         return self.ema.module if self.ema else self.model
 
+    def train_at(self, size: int | None) -> None:
+        """Resize the images of the coming steps to `size`, or leave them as they come. This frees any CUDA graph."""
+        self.size, self.replay = size, Replay()
+
+    def step(self, step: int, rate_factor: float, micro_batches: list[MicroBatch], batch_size: int) -> Tensor:
+        """Learn from this process's micro-batches of a batch. Return their summed loss and their number correct."""
+
+        def learn(factor: float | Tensor, *tensors: Tensor) -> Tensor:
+            # Tuning pays on large maps only, and may pick other kernels next time, and so other last bits.
+            tuning = switched(torch.backends.cudnn, benchmark=not self.is_small, deterministic=self.is_small)
+            with true_fp32(), tuning:
+                totals = self._backward(step, list(zip(tensors[::2], tensors[1::2], strict=True)), batch_size)
+                self._update(factor)
+            return totals
+
+        seed = stream_seed(self.seed, MODEL, step, self.accelerator.process_index)
+        tensors = [upload(tensor, self.device) for tensor in chain(*micro_batches)]
+        if self.device.type == "cuda":
+            self.generator.graphsafe_set_state(self.random_state)
+            self.generator.manual_seed(seed)
+            torch.default_generator.manual_seed(seed)
+            tensors.insert(0, torch.full((), rate_factor, device=self.device))
+            totals = self.replay(learn, *tensors) if self.replays else learn(*tensors)
+        else:
+            torch.manual_seed(seed)
+            totals = learn(rate_factor, *tensors)
+        if self.ema:
+            self.ema.update(self.model, step=step + 1)
+        return totals
+
     def _forward(self, images: Tensor) -> Tensor:
         with computing_in(self.precision, images.device), CpuOperators() if images.is_cpu else nullcontext():
             return self.parallel(images).float()
 
-    def step(self, step: int, rate_factor: float, micro_batches: list[MicroBatch], batch_size: int) -> Tensor:
-        """Learn from this process's micro-batches of a batch. Return their summed loss and their number correct."""
+    def _backward(self, step: int, micro_batches: list[MicroBatch], batch_size: int) -> Tensor:
         self.parallel.train()
-        torch.manual_seed(stream_seed(self.seed, MODEL, step, self.accelerator.process_index))
-        totals = torch.zeros(2, device=self.accelerator.device)
+        totals = torch.zeros(2, device=self.device)
         for number, (pixels, labels) in enumerate(micro_batches, 1):
             images = self.preprocessing.normalise(pixels)
+            if self.size and self.size != images.shape[2]:
+                images = F.interpolate(images, self.size, mode="bilinear")
             is_last = number == len(micro_batches)
             with nullcontext() if is_last else self.accelerator.no_sync(self.parallel):
                 loss, logits = self.task(self._forward, images, labels, step)
                 # Processes average their gradients, and micro-batches may differ in size.
                 self.scaler.scale(loss * (self.accelerator.num_processes / batch_size)).backward()
             totals += torch.stack([loss.detach(), (logits.argmax(1) == labels).sum()])
+        return totals
+
+    def _update(self, rate_factor: float | Tensor) -> None:
         for matrix in self.offset_fed:
             # Adam moves every entry by about the rate. Fed values near 1/2, a row of C entries would shift its
             # output by C/2 times that, for all images alike. A centred gradient keeps what depends on the image.
             assert matrix.grad is not None
             matrix.grad -= matrix.grad.mean(1, keepdim=True)
-        for group in self.optimizer.param_groups:
-            group["lr"] = group["peak"] * rate_factor
-        self.scaler.step(self.optimizer)
+        for optimizer in self.optimizers:
+            for group in optimizer.param_groups:
+                group["lr"] = group["peak"] * rate_factor
+            self.scaler.step(optimizer)
         self.scaler.update()
-        self.optimizer.zero_grad()
-        if self.ema:
-            self.ema.update(self.model, step=step + 1)
-        return totals
+        self.model.zero_grad()
+
+    def _moments(self) -> Iterator[tuple[str, Tensor, dict[str, Tensor]]]:
+        """Yield each trained parameter's prefix in a checkpoint, the parameter, and its optimiser's state for it."""
+        owners = {p: each for each in self.optimizers for group in each.param_groups for p in group["params"]}
+        for name, parameter in self.model.named_parameters():
+            if parameter in owners:
+                yield f"optimizer/{name}/", parameter, owners[parameter].state[parameter]
 
     def state(self) -> dict[str, Tensor]:
         tensors = self.model.state_dict(prefix="model/")
         if self.ema:
             tensors |= self.ema.module.state_dict(prefix="ema/")
-        for name, parameter in self.model.named_parameters():
-            moments = self.optimizer.state.get(parameter, {})
-            tensors |= {f"optimizer/{name}/{key}": value for key, value in moments.items() if value is not None}
+        for prefix, _, moments in self._moments():
+            tensors |= {prefix + key: value for key, value in moments.items() if value is not None}
         return tensors | {f"scaler/{key}": torch.tensor(value) for key, value in self.scaler.state_dict().items()}
 
     def restore(self, tensors: dict[str, Tensor]) -> None:
@@ -107,10 +143,10 @@ class Learner:
         self.model.load_state_dict(part("model/"))
         if self.ema:
             self.ema.module.load_state_dict(part("ema/"))
-        for name, parameter in self.model.named_parameters():
-            for key, value in part(f"optimizer/{name}/").items():
+        for prefix, parameter, moments in self._moments():
+            for key, value in part(prefix).items():
                 # Fused optimisers walk memory in order, so a moment must have its parameter's layout.
                 blank = torch.empty_like(parameter if key != "step" else value, device=parameter.device)
-                self.optimizer.state[parameter][key] = blank.copy_(value)
+                moments.setdefault(key, blank).copy_(value)
         if scaler := part("scaler/"):
             self.scaler.load_state_dict({key: value.item() for key, value in scaler.items()})

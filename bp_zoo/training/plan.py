@@ -13,7 +13,7 @@ from bp_zoo.data.fingerprints import digest
 from bp_zoo.data.image_set import ImageSet
 from bp_zoo.data.labels import imagenet_classes
 from bp_zoo.data.partition import Partition, partition
-from bp_zoo.data.preprocess import EvalTransform, Preprocessing, are_small
+from bp_zoo.data.preprocess import EvalTransform, Pixels, Preprocessing, are_small
 from bp_zoo.data.source import Source
 from bp_zoo.evaluation.history import History
 from bp_zoo.models.adapters import adapter_for
@@ -28,7 +28,7 @@ from bp_zoo.schema.settings import shipped_name
 from bp_zoo.training.recipe import RECIPES, load_recipe
 from bp_zoo.training.run_folder import Arithmetic
 from bp_zoo.training.tasks import find_task
-from bp_zoo.utils.errors import ZooError
+from bp_zoo.utils.errors import ZooError, some
 from bp_zoo.utils.files import sha256
 
 STATISTICS_PIXELS = 10_000 * 32 * 32
@@ -82,7 +82,8 @@ class Images:
     past: History  # of the weights that the run starts from
     train: ImageSet
     test: ImageSet
-    _statistics: dict[EvalTransform, Preprocessing] = field(default_factory=dict)
+    _statistics: dict[EvalTransform, Pixels, Preprocessing] = field(default_factory=dict)
+    _pixels: dict[tuple[int, EvalTransform, torch.device], Pixels] = field(default_factory=dict)
 
     @classmethod
     def of(cls, source: Source, past: History | None = None) -> "Images":
@@ -101,6 +102,18 @@ class Images:
             train_digest=digest(self.train.hashes),
             test_digest=digest(self.test.hashes),
         )
+
+    @cached_property
+    def history(self) -> History:
+        """What a model has seen after training on them."""
+        return History.of(self.source, self.train, self.test).after(self.past)
+
+    def pixels(self, images: ImageSet, transform: EvalTransform, device: torch.device, threads: int) -> Pixels:
+        """Return the pixels of `train` or `test`. The runs of one process decode them once."""
+        key = id(images), transform, device
+        if key not in self._pixels:
+            self._pixels[key] = Pixels(images, transform, device, threads)
+        return self._pixels[key]
 
     def standardising(self, transform: EvalTransform) -> Preprocessing:
         """Return preprocessing by each channel's mean and deviation over the first training images."""
@@ -180,9 +193,10 @@ def _describe(model: Any, recipe: Recipe, images: Images) -> None:
     if channels != 3:
         raise ZooError("training reads RGB images, and this model takes one channel")
     image_size = recipe.size or image_size
-    if image_size != own.transform.input_size[1] and model.pretrained_cfg.get("fixed_input_size"):
+    others = sorted({image_size, *recipe.sizes} - {own.transform.input_size[1]})
+    if others and model.pretrained_cfg.get("fixed_input_size"):
         raise ZooError(
-            f"this model takes {own.transform.input_size[1]} pixels only, and the recipe's size is {image_size}"
+            f"this model takes {own.transform.input_size[1]} pixels only, and the recipe uses {some(others)}"
         )
     transform = replace(
         own.transform,

@@ -25,6 +25,8 @@ class TaskOutput(NamedTuple):
 class Task(ABC):
     """A task keeps no state between steps. It draws from the seed and the step, so that a run resumes exactly."""
 
+    is_replayable = False  # whether it ignores the step, so that a GPU may record it once and replay that
+
     def __init__(self, model: Any, recipe: Recipe, seed: int) -> None:
         self.model, self.recipe, self.seed = model, recipe, seed
 
@@ -39,7 +41,7 @@ class Classification(Task):
     def __init__(self, model: Any, recipe: Recipe, seed: int) -> None:
         super().__init__(model, recipe, seed)
         self.blocks = list(attention_blocks(model).values())
-        self.mixup = None
+        self.mixup, self.is_replayable = None, not recipe.mixes
         if recipe.mixes:
             self.mixup = Mixup(recipe.mixup, recipe.cutmix, label_smoothing=0, num_classes=model.num_classes)
 

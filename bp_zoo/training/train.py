@@ -3,26 +3,30 @@
 import os
 from collections.abc import Sequence
 from contextlib import ExitStack
+from datetime import timedelta
 from pathlib import Path
 from typing import Unpack
 
 import torch
 from accelerate import Accelerator
 from accelerate.tracking import get_available_trackers
-from accelerate.utils import broadcast_object_list
+from accelerate.utils import InitProcessGroupKwargs, broadcast_object_list
 
 from bp_zoo.data.sources import open_source
 from bp_zoo.data.summary import brief
 from bp_zoo.evaluation.cost import cost
-from bp_zoo.evaluation.history import History, history_of
+from bp_zoo.evaluation.history import history_of
+from bp_zoo.evaluation.liveness import constant_in_words
 from bp_zoo.evaluation.scoring import accuracy
 from bp_zoo.models.folder import WEIGHTS, save_model
+from bp_zoo.models.insertion import attention_blocks
 from bp_zoo.models.names import load_model, parse_model
 from bp_zoo.schema.data_options import DataKeywords, DataOptions
 from bp_zoo.schema.formats import FORMAT, read_record
 from bp_zoo.schema.model import Options
 from bp_zoo.schema.run import Environment, RunDescription, RunRecord, RunResult, Setup
-from bp_zoo.training.loop import Loop, stop_requests
+from bp_zoo.training.learner import Learner
+from bp_zoo.training.loop import Loop
 from bp_zoo.training.plan import Images, Plan, Request
 from bp_zoo.training.run_folder import Arithmetic, RunFolder, refuse_foreign
 from bp_zoo.utils.console import note
@@ -30,13 +34,19 @@ from bp_zoo.utils.errors import ZooError
 from bp_zoo.utils.files import sha256, write_json
 from bp_zoo.utils.machine import (
     best_device,
+    choose_device,
     choose_precision,
     cores,
     hardware,
     keep_freed_memory,
+    memory_format,
     using_threads,
     versions,
 )
+from bp_zoo.utils.stopping import stop_requests
+from bp_zoo.utils.turns import taking_turns
+
+PATIENCE = timedelta(hours=24)  # of the other processes, while the first downloads and checks a large data set
 
 
 def train(
@@ -49,6 +59,7 @@ def train(
     seed: int = 0,
     pretrained: bool | None = None,
     options: Options | None = None,
+    device: str = "auto",
     precision: str = "auto",
     accumulate: int | None = None,
     trackers: Sequence[str] = (),
@@ -66,16 +77,24 @@ def train(
     folder = RunFolder(out)
     refuse_foreign(folder.path, folder.description_file.name)
     reading = DataOptions.given(data_options, data).over(folder.data_options())
-    accelerator = make_accelerator(folder, trackers)
-    arithmetic = choose_arithmetic(precision, accumulate, accelerator.num_processes, folder)
+    chosen = choose_device(device)
+    accelerator = make_accelerator(folder, chosen, trackers)
+    if accelerator.num_processes > 1:
+        chosen = accelerator.device
+    arithmetic = choose_arithmetic(precision, accumulate, accelerator.num_processes, folder, chosen)
     with accelerator.local_main_process_first():  # one download and one check of the images for each machine
         source = open_source(data, reading)
         has_past = request.asks_for_weights and not reading.format1
-        plan = Plan.of(request, Images.of(source, history_of(spec, source) if has_past else None))
-    return execute(plan, folder, accelerator, arithmetic)
+        images = Images.of(source, history_of(spec, source) if has_past else None)
+        plan = Plan.of(request, images)
+    sharing = int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+    with taking_turns(chosen):
+        return execute(plan, folder, accelerator, chosen, arithmetic, max(1, cores() // sharing))
 
 
-def choose_arithmetic(precision: str, accumulate: int | None, processes: int, folder: RunFolder) -> Arithmetic:
+def choose_arithmetic(
+    precision: str, accumulate: int | None, processes: int, folder: RunFolder, device: torch.device
+) -> Arithmetic:
     """Return what the user asks for. Where they leave it open, that is what the folder's run was computed with."""
     if accumulate is not None and accumulate < 1:
         raise ZooError(f"accumulate must be 1 or more, not {accumulate}")
@@ -86,28 +105,42 @@ def choose_arithmetic(precision: str, accumulate: int | None, processes: int, fo
         precision = launched
     if accumulate is None:
         accumulate = max(1, stored.micro_batches // processes) if stored else 1
-    chosen = Arithmetic(choose_precision(precision, best_device()), processes * accumulate)
+    chosen = Arithmetic(choose_precision(precision, device), processes * accumulate)
     if stored and chosen != stored:
         began = f"in {stored.precision}, with {stored.micro_batches} as processes times --accumulate"
         raise ZooError(f"{folder.path} holds a different run, computed {began}; keep to that, or choose another folder")
     return chosen
 
 
-def make_accelerator(folder: RunFolder, trackers: Sequence[str] = ()) -> Accelerator:
+def make_accelerator(folder: RunFolder, device: torch.device, trackers: Sequence[str] = ()) -> Accelerator:
     available = [str(tracker) for tracker in get_available_trackers()]
     if unknown := [name for name in trackers if name not in available]:
         choices = ", ".join(available) or "none"
         raise ZooError(f"the tracker {unknown[0]!r} is unknown or not installed; available: {choices}")
-    # Without cpu=True, torchrun's processes on a CPU would not cooperate. Precision is left to the learner,
-    # because Accelerate fixes it for the life of the process.
-    cpu = best_device().type == "cpu"
-    return Accelerator(cpu=cpu, mixed_precision="no", log_with=list(trackers) or None, project_dir=folder.path)
+    for plugin in ("DeepSpeed", "FSDP", "Megatron_LM"):
+        if os.environ.get(f"ACCELERATE_USE_{plugin.upper()}", "").lower() == "true":
+            raise ZooError(f"Accelerate's config asks for {plugin}; bp-zoo trains with plain data parallelism only")
+    several = int(os.environ.get("WORLD_SIZE", 1)) > 1
+    if several and device.index is not None:
+        raise ZooError(f"several processes take a GPU each, so --device cannot be {device}; set CUDA_VISIBLE_DEVICES")
+    # Without cpu=True, torchrun's processes on a CPU would not cooperate. Precision and a lone process's device are
+    # left to the learner, because Accelerate fixes them for the life of the process.
+    cpu = (device if several else best_device()).type == "cpu"
+    return Accelerator(
+        cpu=cpu,
+        mixed_precision="no",
+        log_with=list(trackers) or None,
+        project_dir=folder.path,
+        kwargs_handlers=[InitProcessGroupKwargs(timeout=PATIENCE)],
+    )
 
 
-def execute(plan: Plan, folder: RunFolder, accelerator: Accelerator, arithmetic: Arithmetic) -> RunRecord:
-    """Carry out a planned run, or what is left of it."""
+def execute(
+    plan: Plan, folder: RunFolder, accelerator: Accelerator, device: torch.device, arithmetic: Arithmetic, readers: int
+) -> RunRecord:
+    """Carry out a planned run, or what is left of it. Beside a GPU, `readers` cores decode images."""
     setup = Setup(
-        hardware=hardware(accelerator.device),
+        hardware=hardware(device),
         precision=arithmetic.precision,
         processes=accelerator.num_processes,
         accumulate=arithmetic.micro_batches // accelerator.num_processes,
@@ -121,7 +154,12 @@ def execute(plan: Plan, folder: RunFolder, accelerator: Accelerator, arithmetic:
             if first["hardware"] == setup["hardware"] and first["processes"] == setup["processes"]:
                 setup["threads"] = min(first["threads"], cores())  # the order of sums, hence the last bit, follows it
             stack.enter_context(using_threads(setup["threads"]))
-            _finish(plan, folder, accelerator, setup, began)
+            keep_freed_memory()
+            if accelerator.is_main_process:
+                _announce(plan, device, setup)
+            learner = Learner(plan.model, plan.recipe, plan.request.seed, accelerator, device, setup["precision"])
+            loop = Loop(plan, learner, setup["accumulate"], setup["threads"] if device.type == "cpu" else readers)
+            _finish(loop, folder, setup, began)
         if accelerator.is_main_process:
             folder.checkpoint.unlink(missing_ok=True)
     return folder.record()
@@ -156,15 +194,15 @@ def _claim(stack: ExitStack, folder: RunFolder, description: RunDescription, acc
         raise ZooError(refusal[0])
 
 
-def _finish(plan: Plan, folder: RunFolder, accelerator: Accelerator, setup: Setup, began: Environment) -> None:
-    keep_freed_memory()
-    if accelerator.is_main_process:
-        for line in brief(plan.images.source, plan.images.parts):
-            note(line)
-        note(f"{plan.request.model} on {plan.images.train.name}: recipe {plan.recipe_name}, {setup['precision']}")
-    sharing = int(os.environ.get("LOCAL_WORLD_SIZE", torch.accelerator.device_count() or 1))
-    readers = setup["threads"] if accelerator.device.type == "cpu" else max(1, cores() // sharing)
-    loop = Loop(plan, accelerator, setup["precision"], setup["accumulate"], readers)
+def _announce(plan: Plan, device: torch.device, setup: Setup) -> None:
+    where = f"{device} ({setup['hardware']}), {setup['precision']}"
+    note(f"{plan.request.model} on {plan.images.train.name}: recipe {plan.recipe_name}, {where}")
+    for line in brief(plan.images.source, plan.images.parts):
+        note(line)
+
+
+def _finish(loop: Loop, folder: RunFolder, setup: Setup, began: Environment) -> None:
+    plan, accelerator, device = loop.plan, loop.accelerator, loop.device
     accelerator.init_trackers("logs")
     try:
         with stop_requests() as stop:
@@ -174,14 +212,12 @@ def _finish(plan: Plan, folder: RunFolder, accelerator: Accelerator, setup: Setu
             tracker.finish()
     if accelerator.is_main_process:
         folder.write_metrics(state.metrics)
-        images = plan.images
-        stored = (
-            History.of(images.source, images.train, images.test).after(images.past).save(folder.model, images.source)
-        )
+        stored = plan.images.history.save(folder.model, plan.images.source)
         save_model(loop.learner.reported, folder.model, training_data=stored)
     accelerator.wait_for_everyone()
-    exported = load_model(folder.model).to(accelerator.device, memory_format=torch.channels_last)
-    ranks, _ = loop.score(exported, "fp32")
+    exported = load_model(folder.model).to(device, memory_format=memory_format(device))
+    ranks, _ = loop.scorer.score(exported, "fp32")
+    gates = loop.scorer.gates(exported) if attention_blocks(exported) else None
     if accelerator.is_main_process:
         preprocessing = loop.learner.preprocessing
         result: RunResult = {
@@ -193,6 +229,10 @@ def _finish(plan: Plan, folder: RunFolder, accelerator: Accelerator, setup: Setu
             "classes": exported.num_classes,
             "preprocessing": preprocessing.as_cfg(),
         }
+        if gates:
+            result["gates"] = gates
+            if warning := constant_in_words(plan.request.model.block, gates["variation"]):
+                note(warning)
         if (began["setup"], began["versions"]) != (setup, versions()):
             result["finished_with"] = Environment(setup=setup, versions=versions())
         write_json(folder.result, result)

@@ -3,10 +3,8 @@
 import ctypes
 import os
 import platform
-from collections import deque
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from importlib.metadata import version
 from pathlib import Path
 
@@ -27,10 +25,27 @@ def best_device() -> torch.device:
     return torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
 
 
+def choose_device(name: str) -> torch.device:
+    """Check a device's name, such as `cpu`, `cuda:1` or `mps`. `auto` is a GPU if there is one."""
+    best, name = best_device(), name.strip().lower()
+    gpus = torch.accelerator.device_count() if best.type != "cpu" else 0
+    names = dict.fromkeys(["auto", "cpu", best.type, *(f"{best.type}:{index}" for index in range(gpus))])
+    if name not in names:
+        raise ZooError(f"there is no device {name!r} here; choose from {', '.join(names)}")
+    return best if name == "auto" else torch.device(name)
+
+
+def memory_format(device: torch.device) -> torch.memory_format:
+    """Return the layout to compute in. On Apple's GPUs, channels-last BN can give wrong gradients (pytorch#175189)."""
+    return torch.contiguous_format if device.type == "mps" else torch.channels_last
+
+
 def hardware(device: torch.device) -> str:
     """Return the name of the GPU or processor."""
     if device.type == "cuda":
         return torch.cuda.get_device_name(device)
+    if device.type != "cpu":
+        return f"{platform.machine()} {device.type}"
     info = Path("/proc/cpuinfo")
     lines = info.read_text().splitlines() if info.exists() else []
     return next((line.split(":")[1].strip() for line in lines if line.startswith("model name")), platform.machine())
@@ -53,15 +68,30 @@ def choose_precision(name: str, device: torch.device) -> str:
 
 
 @contextmanager
+def switched(backend: object, **switches: object) -> Iterator[None]:
+    """Set switches of one of `torch.backends`, and put them back afterwards."""
+    with ExitStack() as undo:
+        for name, value in switches.items():
+            undo.callback(setattr, backend, name, getattr(backend, name))
+            setattr(backend, name, value)
+        yield
+
+
+@contextmanager
+def true_fp32() -> Iterator[None]:
+    """Keep fp32 products and convolutions out of TF32, whatever the user has set."""
+    with (
+        switched(torch.backends.cudnn.conv, fp32_precision="ieee"),  # type: ignore[attr-defined]
+        switched(torch.backends.cuda.matmul, fp32_precision="ieee"),
+    ):
+        yield
+
+
+@contextmanager
 def computing_in(precision: str, device: torch.device) -> Iterator[None]:
-    """Autocast to a precision. fp32 is true fp32: GPUs would otherwise convolve in TF32."""
-    before = torch.backends.cudnn.allow_tf32, torch.backends.cuda.matmul.allow_tf32
-    torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = False
-    try:
-        with torch.autocast(device.type, PRECISIONS[precision], enabled=precision != "fp32"):
-            yield
-    finally:
-        torch.backends.cudnn.allow_tf32, torch.backends.cuda.matmul.allow_tf32 = before
+    """Autocast to a precision. What stays in fp32 is true fp32."""
+    with true_fp32(), torch.autocast(device.type, PRECISIONS[precision], enabled=precision != "fp32"):
+        yield
 
 
 @contextmanager
@@ -80,38 +110,3 @@ def keep_freed_memory() -> None:
         trim_threshold, mmap_threshold = -1, -3
         ctypes.CDLL(None).mallopt(trim_threshold, 2**31 - 1)
         ctypes.CDLL(None).mallopt(mmap_threshold, 2**29)
-
-
-def threaded[T, R](function: Callable[[T], R], items: Iterable[T], threads: int) -> Generator[R]:
-    """Map a function on threads, in order, and never more than a few results ahead of the reader."""
-    pool = ThreadPoolExecutor(threads)
-    waiting: deque[Future[R]] = deque()
-    try:
-        for item in items:
-            waiting.append(pool.submit(function, item))
-            if len(waiting) > threads:
-                yield waiting.popleft().result()
-        while waiting:
-            yield waiting.popleft().result()
-    finally:
-        pool.shutdown(cancel_futures=True)
-
-
-def feeding[T, R](function: Callable[[T], R], items: Sequence[T], threads: int, device: torch.device) -> Generator[R]:
-    """Map a function that prepares batches: beside a GPU's work, but in turns with a CPU's.
-
-    A CPU's threads wait for each other at every operator, so one that shares its core holds up all of them.
-    """
-    if device.type != "cpu":
-        yield from threaded(function, items, threads)
-    elif threads == 1:
-        yield from map(function, items)
-    else:
-        with ThreadPoolExecutor(threads) as pool:
-            for start in range(0, len(items), threads):
-                yield from list(pool.map(function, items[start : start + threads]))
-
-
-def batched(count: int, size: int) -> list[range]:
-    """Return the indices below `count`, in runs of `size`."""
-    return [range(start, min(start + size, count)) for start in range(0, count, size)]

@@ -1,19 +1,28 @@
 """Checks that a GPU computes what the CPU does. On a CPU they run too, as a rehearsal."""
 
 import copy
-from collections.abc import Iterator
+import signal
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import Any
 from unittest.mock import patch
 
+import timm
 import torch
-from safetensors.torch import load_file
+from accelerate import Accelerator
 
 import bp_zoo
 from benchmarks.harness import DEVICE, Bench, Line
 from bp_zoo.attention import BLOCKS
-from bp_zoo.training.loop import Loop
+from bp_zoo.schema.model import PLAIN, architecture
+from bp_zoo.training.learner import Learner
+from bp_zoo.training.recipe import RECIPES, load_recipe
+from bp_zoo.training.run_folder import RunFolder
 from bp_zoo.utils.errors import Stopped
-from bp_zoo.utils.machine import PRECISIONS, computing_in
+from bp_zoo.utils.machine import PRECISIONS, computing_in, using_threads
+from bp_zoo.utils.turns import taking_turns
 
 TOLERANCES = {"fp32": 1e-4, "fp16": 0.05, "bf16": 0.2}  # of the norm; rounding flips a few ReLUs and maxima
 
@@ -54,26 +63,71 @@ def agreement(bench: Bench) -> Iterator[Line]:
         )
 
 
+def _weights(folder: Path) -> bytes:
+    return (folder / "model" / "model.safetensors").read_bytes()
+
+
+def _fast_digits(bench: Bench) -> Path:
+    """Return a recipe for the digits that has Muon, two sizes and an average of the weights."""
+    recipe = bench.scratch / "fast-digits.toml"
+    extra = "muon_lr = 0.05\nsizes = [12, 16]\npadding_mode = 'reflect'\nema_decay = 0.5\n"
+    recipe.write_text((RECIPES / "digits.toml").read_text() + extra)
+    return recipe
+
+
 def resuming(bench: Bench) -> Iterator[Line]:
-    """A run stopped after its second epoch ends as an unbroken one does, with deterministic convolutions."""
-    real = Loop._epoch
+    """A run that is stopped inside its third epoch ends exactly as an unbroken one does."""
+    real = Learner.step
 
-    def stopping(loop: Loop, folder, state, stop) -> None:  # type: ignore[no-untyped-def]
-        if len(state.metrics) == 2:
-            stop.set()
-        real(loop, folder, state, stop)
+    def stopping(learner: Learner, step: int, *arguments: Any) -> torch.Tensor:
+        if step == 50:
+            signal.raise_signal(signal.SIGINT)
+        return real(learner, step, *arguments)
 
-    for precision in ("bf16", "fp16") if DEVICE != "cpu" else ("auto",):
+    for precision in PRECISIONS if DEVICE != "cpu" else ("auto",):
         whole, broken = bench.scratch / f"whole-{precision}", bench.scratch / f"broken-{precision}"
-        with torch.backends.cudnn.flags(enabled=True, deterministic=True):
-            top1 = bp_zoo.train("cifar_resnet20_bp", "digits", whole, precision=precision)["top1"]
-            with patch.object(Loop, "_epoch", stopping), suppress(Stopped):
-                bp_zoo.train("cifar_resnet20_bp", "digits", broken, precision=precision)
-            stopped = (broken / "checkpoint.safetensors").exists()
-            bp_zoo.train("cifar_resnet20_bp", "digits", broken, precision=precision)
-        first, second = (load_file(folder / "model" / "model.safetensors") for folder in (whole, broken))
-        gap = max(float((first[key] - second[key]).abs().max()) for key in first)
-        outcome = verdict(stopped and gap < 1e-5 and top1 > 95)
-        yield Line(
-            f"Train on digits and resume, {precision}", f"top-1 {top1:.1f}", f"weights within {gap:.1e}", outcome
-        )
+        train = partial(bp_zoo.train, "cifar_resnet20_bp", "digits", recipe=_fast_digits(bench), precision=precision)
+        top1 = train(whole)["top1"]
+        with patch.object(Learner, "step", stopping), suppress(Stopped):
+            train(broken)
+        stopped = (broken / "checkpoint.safetensors").exists()
+        train(broken)
+        same = _weights(whole) == _weights(broken)
+        outcome = verdict(stopped and same and top1 > 95)
+        yield Line(f"Train on digits and resume, {precision}", f"top-1 {top1:.1f}", f"same weights: {same}", outcome)
+
+
+def replaying(bench: Bench, blocks: Sequence[str] = (PLAIN, *BLOCKS)) -> Iterator[Line]:
+    """Steps that are replayed as a CUDA graph give the weights that ordinary steps give, with every block."""
+    if DEVICE != "cuda":
+        return
+    device, differing, unrecorded = torch.device(DEVICE), [], []
+    for block in blocks:
+        learners = []
+        for replays in (False, True):
+            torch.manual_seed(0)
+            model = timm.create_model(architecture("cifar_resnet20", block), zero_init_last=False)
+            batches = [(torch.randint(256, (16, 32, 32, 3)).byte(), torch.randint(10, (16,))) for _ in range(6)]
+            with taking_turns(device):
+                learner = Learner(model, load_recipe("cifar-fast"), 0, Accelerator(), device, "bf16")
+                learner.replays = replays
+                for step, batch in enumerate(batches):
+                    learner.step(step, 0.1 * step, [batch], 16).tolist()
+            learners.append(learner)
+        ordinary, replayed = (learner.state() for learner in learners)
+        differing += [block] * any(not torch.equal(ordinary[key], replayed[key]) for key in ordinary)
+        unrecorded += [block] * (learners[1].replay.graph is None)
+    found = f"differing: {differing}; not recorded: {unrecorded}"
+    yield Line(f"Replay six steps of {len(blocks)} networks", "the same weights", found, verdict(not differing))
+
+
+def sharing(bench: Bench) -> Iterator[Line]:
+    """A run that shares the machine with others ends exactly as it does alone. adl draws random numbers."""
+    out, recipe = bench.scratch / "shared", _fast_digits(bench)
+    failures = bp_zoo.compare("digits", out, blocks=["bp", "adl"], seeds=3, recipe=recipe).failures
+    same = []
+    for model in ("cifar_resnet20_bp", "cifar_resnet20_adl"):
+        with using_threads(RunFolder(out / model / "seed1").record()["setup"]["threads"]):
+            bp_zoo.train(model, "digits", bench.scratch / model, recipe=recipe, seed=1)
+        same.append(_weights(bench.scratch / model) == _weights(out / model / "seed1"))
+    yield Line("Train nine runs together", "alone", f"same weights: {all(same)}", verdict(all(same) and not failures))

@@ -42,7 +42,9 @@ def training_step(name: str, image_size: int, batch: int) -> Callable[[], object
     """The trainer's own step, on random pixels."""
     keep_freed_memory()
     model = timm.create_model(name, zero_init_last=False)
-    learner = Learner(model, load_recipe("cifar-30"), 0, Accelerator(cpu=DEVICE == "cpu", mixed_precision="no"), FAST)
+    model.pretrained_cfg["input_size"] = (3, image_size, image_size)
+    recipe, accelerator = load_recipe("cifar-30", batch_size=batch), Accelerator(cpu=DEVICE == "cpu")
+    learner = Learner(model, recipe, 0, accelerator, torch.device(DEVICE), FAST)
     pixels = torch.randint(256, (batch, image_size, image_size, 3), dtype=torch.uint8, device=DEVICE)
     labels = torch.randint(10, (batch,), device=DEVICE)
     return lambda: learner.step(0, 0.001, [(pixels, labels)], batch)

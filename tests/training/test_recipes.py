@@ -7,10 +7,10 @@ from hypothesis import strategies as st
 from timm.scheduler import CosineLRScheduler
 
 from bp_zoo import ZooError
-from bp_zoo.data.preprocess import EvalTransform
+from bp_zoo.data.preprocess import EvalTransform, Pixels
 from bp_zoo.data.sources import open_source
 from bp_zoo.training.batches import Batches, crop_box, epoch_order, split_batch
-from bp_zoo.training.learner import make_optimizer
+from bp_zoo.training.optimizers import make_optimizers
 from bp_zoo.training.recipe import RECIPES, load_recipe
 from tests.support import TINY_RECIPE, write
 
@@ -53,7 +53,7 @@ def test_mistake_is_refused_by_name(tmp_path, line, message):
 
 def test_srm_alone_is_exempt_from_weight_decay():
     model = timm.create_model("cifar_resnet20_srm")
-    groups = make_optimizer(model, load_recipe("cifar-30")).param_groups
+    groups = make_optimizers(model, load_recipe("cifar-30"), "fp32")[0].param_groups
     exempt = {p for group in groups if not group["weight_decay"] for p in group["params"]}
     assert exempt == {p for name, p in model.named_parameters() if ".se." in name}
 
@@ -77,7 +77,9 @@ def test_crop_lies_within_the_image(width, height, seed):
 
 def batches(photos, recipe, seed=0, **overrides):
     transform, images = EvalTransform((3, 12, 12), "bilinear", 1.0, "center"), open_source(photos).read("train")
-    return Batches(images, load_recipe(recipe, **overrides), transform, seed, torch.device("cpu"), 1)
+    recipe = load_recipe(recipe, **overrides)
+    pixels = Pixels(images, transform, torch.device("cpu"), 1) if recipe.augment == "pad-crop" else None
+    return Batches(images, recipe, transform, seed, pixels)
 
 
 def test_pad_crop_shifts_and_flips_the_right_images(photos, recipe):

@@ -20,7 +20,7 @@ def test_a_blocks_own_loss_joins_the_loss_and_the_gradient(recipe, monkeypatch):
         pixels, labels = torch.randint(256, (4, 8, 8, 3), dtype=torch.uint8), torch.arange(4) % 2
         weights = [model.get_parameter(f"layer{n}.0.se.mlp.fc1.weight") for n in (1, 2, 3)]
         start = sum(weight.sum().item() for weight in weights)
-        learner = Learner(model, load_recipe(recipe), 0, Accelerator(cpu=True), "fp32")
+        learner = Learner(model, load_recipe(recipe), 0, Accelerator(cpu=True), torch.device("cpu"), "fp32")
         return learner.step(0, 1, [(pixels, labels)], 4)[0].item(), start, weights[0].detach()
 
     plain_loss, start, plain_weight = step()

@@ -2,10 +2,11 @@
 
 from torch import Tensor, nn
 
-from bp_zoo.attention.base import Attention
+from bp_zoo.attention.base import Attention, one_of
+from bp_zoo.attention.bp_poolings import POOLINGS
 from bp_zoo.attention.layers import Excitation
 from bp_zoo.attention.placements import BRANCH
-from bp_zoo.attention.pooling import global_mean, scale_channels
+from bp_zoo.attention.pooling import scale_channels
 from bp_zoo.attention.registry import zoo_block
 
 
@@ -17,15 +18,19 @@ from bp_zoo.attention.registry import zoo_block
     placement=BRANCH,
 )
 class SqueezeExcitation(Attention):
-    """y = x · σ(W2 ReLU(W1 GAP(x))). Bias-free as in the pooling paper's Table 1; the authors have `bias=True`."""
+    """y = x · σ(W2 ReLU(W1 GAP(x))). Bias-free as in the pooling paper's Table 1; the authors have `bias=True`.
 
-    def __init__(self, channels: int, *, reduction: int = 16, bias: bool = False) -> None:
+    `pooling="binary"` feeds it as bp is fed, which tells that pooling's effect from the effect of bp's parameters.
+    """
+
+    def __init__(self, channels: int, *, reduction: int = 16, bias: bool = False, pooling: str = "avg") -> None:
         super().__init__()
+        self.pool = POOLINGS[one_of("pooling", pooling, POOLINGS)](channels)
         self.mlp = Excitation(channels, reduction, bias)
         self.gate = nn.Sigmoid()
 
     def forward(self, x: Tensor) -> Tensor:
-        return scale_channels(x, self.gate(self.mlp(global_mean(x))))
+        return scale_channels(x, self.gate(self.mlp(self.pool(x))))
 
     def neutralise(self) -> float:
         self.mlp.silence()
