@@ -25,6 +25,7 @@ class Attention(nn.Module):
 
     channels: int  # these two are set when the block is placed
     compensators: list[str]
+    sees_image = True  # False for a block that is meant to treat all images alike once it is trained
 
     @classmethod
     def at(cls, site: Site, **options: Any) -> Self:

@@ -59,7 +59,7 @@ def estimate(
     accelerator.free_memory()
     full_epochs = sum(((recipe.size_in(epoch) or size) / size) ** 2 for epoch in range(recipe.epochs))
     per_image = (computing + reading if on_cpu else max(computing, reading)) / count
-    seconds = per_image * (full_epochs * len(images.train) + recipe.epochs * len(images.test) / 3)
+    seconds = per_image * full_epochs * (len(images.train) + len(images.test) / 3)
     memory = 2 * sum(kept.values()) * batch // accumulate // count + 6 * sum(p.nbytes for p in plan.model.parameters())
     return Estimate(START_SECONDS + seconds, PROCESS_BYTES + memory, learner.replays and pixels is not None)
 

@@ -12,8 +12,9 @@ from bp_zoo.comparison.estimate import Estimate, estimate
 from bp_zoo.data.sources import open_source
 from bp_zoo.schema.data_options import DataOptions
 from bp_zoo.training.plan import Images, Plan, Request
+from bp_zoo.training.processes import make_accelerator
 from bp_zoo.training.run_folder import Arithmetic, RunFolder
-from bp_zoo.training.train import execute, make_accelerator
+from bp_zoo.training.train import execute
 from bp_zoo.utils.errors import Stopped, ZooError, first_line
 from bp_zoo.utils.machine import using_threads
 from bp_zoo.utils.stopping import stop_requests
@@ -54,8 +55,6 @@ def estimated(order: Order, device: torch.device, cores: int) -> Estimate | str:
             return estimate(_plan(order), accelerator, device, order.arithmetic, cores)
     except Exception as error:
         return _in_words(error)
-    finally:
-        torch.cuda.empty_cache()
 
 
 def trained(orders: list[Order], device: torch.device, cores: int) -> list[str]:
@@ -73,6 +72,4 @@ def trained(orders: list[Order], device: torch.device, cores: int) -> list[str]:
         return ""
 
     with stop_requests(), using_threads(cores), ThreadPoolExecutor(len(orders)) as pool:
-        problems = list(pool.map(run, orders)) if len(orders) > 1 else [run(orders[0])]
-    torch.cuda.empty_cache()
-    return problems
+        return list(pool.map(run, orders)) if len(orders) > 1 else [run(orders[0])]

@@ -2,9 +2,11 @@
 
 import hashlib
 from collections.abc import Sequence
+from contextlib import closing
 from dataclasses import replace
 from functools import cache
 from itertools import pairwise
+from pathlib import Path
 from typing import Any
 
 import imagehash
@@ -17,7 +19,7 @@ from bp_zoo.data.depth import USUAL_WHITES, Scales, choose_scale, kind_of, value
 from bp_zoo.data.image_set import ImageSet
 from bp_zoo.data.images import DeepImage, load, to_rgb
 from bp_zoo.utils.console import progress
-from bp_zoo.utils.feeding import batched, threaded
+from bp_zoo.utils.feeding import batched, in_parallel
 from bp_zoo.utils.machine import cores
 
 Hashes = NDArray[np.uint64]
@@ -96,19 +98,27 @@ def fingerprints_of(images: ImageSet) -> NDArray[Any]:
     ]
     ends = [i + 1 for i, key in enumerate(keys[:-1]) if int.from_bytes(key) % CHUNK == 0]
     found = np.empty(len(images), FINGERPRINT)
-    with progress(f"checking {images.name}", len(images)) as advance:
-        for start, stop in pairwise([0, *ends, len(images)]):
-            file = cache_file("fingerprints", f"{FINGERPRINT}{images.decoding}".encode() + b"".join(keys[start:stop]))
-            if (known := stored(file)) is not None:
-                found[start:stop] = known
-                advance(stop - start)
-                continue
-            batches = [range(start + part.start, start + part.stop) for part in batched(stop - start, 16)]
-            results = threaded(lambda batch: [_fingerprint(images, i) for i in batch], batches, cores())
-            for batch, rows in zip(batches, results, strict=True):
-                found[batch.start : batch.stop] = rows
+    missing: list[tuple[Path, list[range]]] = []  # each chunk's file, and its batches
+    for start, stop in pairwise([0, *ends, len(images)]):
+        file = cache_file("fingerprints", f"{FINGERPRINT}{images.decoding}".encode() + b"".join(keys[start:stop]))
+        if (known := stored(file)) is not None:
+            found[start:stop] = known
+        elif start < stop:
+            missing.append((file, [range(start + part.start, start + part.stop) for part in batched(stop - start, 32)]))
+
+    def examine(batch: range) -> NDArray[Any]:
+        return np.array([_fingerprint(images, i) for i in batch], FINGERPRINT)
+
+    batches = [batch for _, chunk in missing for batch in chunk]
+    with (
+        progress(f"checking {images.name}", sum(map(len, batches))) as advance,
+        closing(in_parallel(examine, batches, cores())) as results,
+    ):
+        for file, chunk in missing:
+            for batch in chunk:
+                found[batch.start : batch.stop] = next(results)
                 advance(len(batch))
-            store(file, found[start:stop])
+            store(file, found[chunk[0].start : chunk[-1].stop])
     return found
 
 

@@ -7,6 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from numpy.typing import NDArray
 from PIL import Image
 from timm.data import create_transform, resolve_model_data_config
@@ -17,7 +18,7 @@ from bp_zoo.data.image_set import ImageSet
 from bp_zoo.schema.score import PreprocessingConfig
 from bp_zoo.utils.console import progress
 from bp_zoo.utils.errors import ZooError
-from bp_zoo.utils.feeding import batched, threaded, upload
+from bp_zoo.utils.feeding import batched, in_parallel, upload
 
 HOLD_BYTES = 512 * 2**20
 SMALL_SIZE = 64
@@ -96,6 +97,11 @@ class Preprocessing:
         return pixels.flatten(2).float().div_(255).sub_(mean).div_(std).view(pixels.shape).permute(0, 3, 1, 2)
 
 
+def resized(images: Tensor, size: int | None) -> Tensor:
+    """Return a batch of normalised images at another size, or as it is for None."""
+    return images if size in (None, images.shape[2]) else F.interpolate(images, size, mode="bilinear")
+
+
 class Pixels:
     """A set's resized and cropped images: held on the device if they are small, else decoded on demand."""
 
@@ -106,10 +112,9 @@ class Pixels:
         if len(images) * channels * height * width <= HOLD_BYTES:
             held = torch.empty((len(images), height, width, channels), dtype=torch.uint8)
             chunks = batched(len(images), 64)
-            threads = 1 if len(images) and are_small(images) else threads  # they would only fight for the lock
             with progress(f"loading {images.name}", len(images)) as advance:
-                for chunk, pixels in zip(chunks, threaded(self.get, chunks, threads), strict=True):
-                    held[chunk.start : chunk.stop] = pixels
+                for chunk, pixels in zip(chunks, in_parallel(self._decoded, chunks, threads), strict=True):
+                    held[chunk.start : chunk.stop] = torch.from_numpy(pixels)
                     advance(len(chunk))
             self.held = held.to(device)
 
@@ -121,4 +126,7 @@ class Pixels:
         """Return uint8 (batch, height, width, channels): on the device if they are held, else on the host."""
         if self.held is not None:
             return self.held[upload(np.asarray(indices), self.held.device)]
-        return torch.from_numpy(np.stack([self.transform(self.images.image(i)) for i in indices]))
+        return torch.from_numpy(self._decoded(indices))
+
+    def _decoded(self, indices: Sequence[int] | NDArray[np.int64]) -> NDArray[np.uint8]:
+        return np.stack([self.transform(self.images.image(i)) for i in indices])

@@ -15,7 +15,6 @@ from torch import Tensor, nn
 
 from bp_zoo.attention import Attention, Head, Replacement
 from bp_zoo.models.insertion import attention_blocks
-from bp_zoo.schema.model import STATIC
 from bp_zoo.utils.errors import some
 from bp_zoo.utils.machine import true_fp32
 
@@ -102,9 +101,10 @@ def constant_blocks(variation: Mapping[str, float]) -> list[str]:
     return [name for name, value in variation.items() if value <= LIVE]
 
 
-def constant_in_words(block: str, variation: Mapping[str, float]) -> str:
-    """Return a warning if any block has gone constant. The `static` control is meant to be."""
-    if block == STATIC or not (constant := constant_blocks(variation)):
+def constant_in_words(model: nn.Module, variation: Mapping[str, float]) -> str:
+    """Return a warning if any block has gone constant that is not meant to be."""
+    constant = [name for name in constant_blocks(variation) if attention_blocks(model)[name].sees_image]
+    if not constant:
         return ""
     count = f"{len(constant)} of {len(variation)} attention blocks"
     return (

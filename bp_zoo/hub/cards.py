@@ -1,6 +1,7 @@
 """Model cards, from the same boards as the leaderboard."""
 
 import json
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -26,6 +27,27 @@ CREDITS = {
     "imagenet": "Russakovsky and others, ImageNet Large Scale Visual Recognition Challenge, IJCV 2015",
     "digits": "Alpaydin and Kaynak, Optical Recognition of Handwritten Digits, UCI Machine Learning Repository, 1998",
 }
+# Those of timm's licence names that the Hub knows. It refuses a card with any other.
+HUB_LICENCES = {
+    "apache-2.0",
+    "mit",
+    "bsd-3-clause",
+    "cc-by-4.0",
+    "cc-by-nc-4.0",
+    "apple-ascl",
+    "apple-amlr",
+    "gemma",
+    "fair-noncommercial-research-license",
+    "unknown",
+    "other",
+}
+
+
+def licence_fields(name: str | None) -> dict[str, Any]:
+    """Return a licence as a card's metadata."""
+    if not name or name.lower() in HUB_LICENCES:
+        return {"license": name.lower() if name else None}
+    return {"license": "other", "license_name": re.sub(r"[^a-z0-9.]+", "-", name.lower()).strip("-")}
 
 
 def recipe_file(recipe: RecipeValues) -> str:
@@ -70,7 +92,7 @@ def trained_card(name: str, entry: Entry, records: Records, repo: str | None) ->
         for k, value in ((1, run["top1"]), (5, run["top5"]))
     ]
     metadata = ModelCardData(
-        license=entry["config"]["pretrained_cfg"]["license"],
+        **licence_fields(entry["config"]["pretrained_cfg"]["license"]),
         datasets=[dataset] if dataset else None,
         base_model=run["base"]["repo"] if run["base"] else None,
         tags=TAGS,

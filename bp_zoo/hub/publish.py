@@ -168,7 +168,7 @@ def _upload(repo: str, folder: Path, private: bool, replace: bool) -> tuple[str,
         try:
             info = api.model_info(repo, files_metadata=True, timeout=TIMEOUT)
         except RepositoryNotFoundError:
-            api.create_repo(repo, private=private, exist_ok=True)
+            api.create_repo(repo, private=private or None, exist_ok=True)  # None keeps an organisation's default
             info = api.model_info(repo, files_metadata=True, timeout=TIMEOUT)
         if private and not info.private:
             raise ZooError(f"{repo} is public already; make it private on the Hub first, or drop --private")

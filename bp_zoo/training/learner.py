@@ -6,12 +6,11 @@ from itertools import chain
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from accelerate import Accelerator
 from timm.utils import ModelEmaV3
 from torch import Tensor
 
-from bp_zoo.data.preprocess import Preprocessing
+from bp_zoo.data.preprocess import Preprocessing, resized
 from bp_zoo.models.insertion import attention_blocks
 from bp_zoo.schema.recipe import Recipe
 from bp_zoo.training.batches import MODEL, MicroBatch, stream_seed
@@ -97,9 +96,7 @@ class Learner:
         self.parallel.train()
         totals = torch.zeros(2, device=self.device)
         for number, (pixels, labels) in enumerate(micro_batches, 1):
-            images = self.preprocessing.normalise(pixels)
-            if self.size and self.size != images.shape[2]:
-                images = F.interpolate(images, self.size, mode="bilinear")
+            images = resized(self.preprocessing.normalise(pixels), self.size)
             is_last = number == len(micro_batches)
             with nullcontext() if is_last else self.accelerator.no_sync(self.parallel):
                 loss, logits = self.task(self._forward, images, labels, step)

@@ -114,7 +114,7 @@ class Loop:
     def _close_epoch(self, state: Progress, epoch: int, rate: float) -> None:
         for buffer in self.learner.reported.buffers():  # every process scores with the first one's BN statistics
             broadcast(buffer)
-        ranks, test_loss = self.scorer.score(self.learner.reported, self.learner.precision)
+        ranks, test_loss = self.scorer.score(self.learner.reported, self.learner.precision, self.learner.size)
         seen = self.batches.per_epoch * self.batches.batch_size
         row = EpochMetrics(
             epoch=epoch,

@@ -86,9 +86,11 @@ class Images:
     _pixels: dict[tuple[int, EvalTransform, torch.device], Pixels] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, source: Source, past: History | None = None) -> "Images":
-        past = past or History()
-        parts = partition(source, past.trained)
+    def of(cls, source: Source) -> "Images":
+        return cls.of_parts(source, partition(source), History())
+
+    @classmethod
+    def of_parts(cls, source: Source, parts: Partition, past: History) -> "Images":
         train, test = (images.take(np.argsort(images.hashes, kind="stable")) for images in (parts.train, parts.test))
         return cls(source, parts, past, train, test)
 

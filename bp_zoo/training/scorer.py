@@ -11,7 +11,7 @@ from accelerate.utils import gather_object
 from numpy.typing import NDArray
 from torch import Tensor
 
-from bp_zoo.data.preprocess import SMALL_SIZE, EvalTransform, Pixels, Preprocessing
+from bp_zoo.data.preprocess import SMALL_SIZE, EvalTransform, Pixels, Preprocessing, resized
 from bp_zoo.evaluation.liveness import measure_liveness
 from bp_zoo.evaluation.scoring import batch_size, collected, label_ranks, top_k
 from bp_zoo.schema.run import GateReport
@@ -43,13 +43,13 @@ class Scorer:
             yield preprocessing.normalise(upload(batch, self.device)), upload(pixels.images.labels[chunk], self.device)
 
     @torch.no_grad()
-    def score(self, model: Any, precision: str) -> tuple[NDArray[np.int64], float]:
+    def score(self, model: Any, precision: str, size: int | None = None) -> tuple[NDArray[np.int64], float]:
         """Return each test image's label rank, found by exactly one process, and the mean loss."""
         own, losses = [], []
         model.eval()
         for images, labels in self._inputs(model, self.test):
             with computing_in(precision, self.device):
-                logits = model(images).float()
+                logits = model(resized(images, size)).float()
             own.append(label_ranks(logits, labels))
             losses.append(F.cross_entropy(logits, labels, reduction="sum"))
         wait_for_gpu()

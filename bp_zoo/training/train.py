@@ -3,19 +3,18 @@
 import os
 from collections.abc import Sequence
 from contextlib import ExitStack
-from datetime import timedelta
 from pathlib import Path
 from typing import Unpack
 
 import torch
 from accelerate import Accelerator
-from accelerate.tracking import get_available_trackers
-from accelerate.utils import InitProcessGroupKwargs, broadcast_object_list
+from accelerate.utils import broadcast_object_list
 
+from bp_zoo.data.partition import Partition, partition
 from bp_zoo.data.sources import open_source
 from bp_zoo.data.summary import brief
 from bp_zoo.evaluation.cost import cost
-from bp_zoo.evaluation.history import history_of
+from bp_zoo.evaluation.history import History, history_of
 from bp_zoo.evaluation.liveness import constant_in_words
 from bp_zoo.evaluation.scoring import accuracy
 from bp_zoo.models.folder import WEIGHTS, save_model
@@ -28,12 +27,12 @@ from bp_zoo.schema.run import Environment, RunDescription, RunRecord, RunResult,
 from bp_zoo.training.learner import Learner
 from bp_zoo.training.loop import Loop
 from bp_zoo.training.plan import Images, Plan, Request
+from bp_zoo.training.processes import local_processes, make_accelerator, once_per_machine
 from bp_zoo.training.run_folder import Arithmetic, RunFolder, refuse_foreign
 from bp_zoo.utils.console import note
 from bp_zoo.utils.errors import ZooError
 from bp_zoo.utils.files import sha256, write_json
 from bp_zoo.utils.machine import (
-    best_device,
     choose_device,
     choose_precision,
     cores,
@@ -45,8 +44,6 @@ from bp_zoo.utils.machine import (
 )
 from bp_zoo.utils.stopping import stop_requests
 from bp_zoo.utils.turns import taking_turns
-
-PATIENCE = timedelta(hours=24)  # of the other processes, while the first downloads and checks a large data set
 
 
 def train(
@@ -82,14 +79,17 @@ def train(
     if accelerator.num_processes > 1:
         chosen = accelerator.device
     arithmetic = choose_arithmetic(precision, accumulate, accelerator.num_processes, folder, chosen)
-    with accelerator.local_main_process_first():  # one download and one check of the images for each machine
-        source = open_source(data, reading)
-        has_past = request.asks_for_weights and not reading.format1
-        images = Images.of(source, history_of(spec, source) if has_past else None)
+    source = open_source(data, reading)
+
+    def examine() -> tuple[Partition, History]:
+        past = history_of(spec, source) if request.asks_for_weights and not reading.format1 else History()
+        return partition(source, past.trained), past
+
+    images = Images.of_parts(source, *once_per_machine(examine, accelerator))
+    with accelerator.local_main_process_first():  # one download of the weights
         plan = Plan.of(request, images)
-    sharing = int(os.environ.get("LOCAL_WORLD_SIZE", 1))
     with taking_turns(chosen):
-        return execute(plan, folder, accelerator, chosen, arithmetic, max(1, cores() // sharing))
+        return execute(plan, folder, accelerator, chosen, arithmetic, max(1, cores() // local_processes()))
 
 
 def choose_arithmetic(
@@ -110,29 +110,6 @@ def choose_arithmetic(
         began = f"in {stored.precision}, with {stored.micro_batches} as processes times --accumulate"
         raise ZooError(f"{folder.path} holds a different run, computed {began}; keep to that, or choose another folder")
     return chosen
-
-
-def make_accelerator(folder: RunFolder, device: torch.device, trackers: Sequence[str] = ()) -> Accelerator:
-    available = [str(tracker) for tracker in get_available_trackers()]
-    if unknown := [name for name in trackers if name not in available]:
-        choices = ", ".join(available) or "none"
-        raise ZooError(f"the tracker {unknown[0]!r} is unknown or not installed; available: {choices}")
-    for plugin in ("DeepSpeed", "FSDP", "Megatron_LM"):
-        if os.environ.get(f"ACCELERATE_USE_{plugin.upper()}", "").lower() == "true":
-            raise ZooError(f"Accelerate's config asks for {plugin}; bp-zoo trains with plain data parallelism only")
-    several = int(os.environ.get("WORLD_SIZE", 1)) > 1
-    if several and device.index is not None:
-        raise ZooError(f"several processes take a GPU each, so --device cannot be {device}; set CUDA_VISIBLE_DEVICES")
-    # Without cpu=True, torchrun's processes on a CPU would not cooperate. Precision and a lone process's device are
-    # left to the learner, because Accelerate fixes them for the life of the process.
-    cpu = (device if several else best_device()).type == "cpu"
-    return Accelerator(
-        cpu=cpu,
-        mixed_precision="no",
-        log_with=list(trackers) or None,
-        project_dir=folder.path,
-        kwargs_handlers=[InitProcessGroupKwargs(timeout=PATIENCE)],
-    )
 
 
 def execute(
@@ -231,7 +208,7 @@ def _finish(loop: Loop, folder: RunFolder, setup: Setup, began: Environment) -> 
         }
         if gates:
             result["gates"] = gates
-            if warning := constant_in_words(plan.request.model.block, gates["variation"]):
+            if warning := constant_in_words(exported, gates["variation"]):
                 note(warning)
         if (began["setup"], began["versions"]) != (setup, versions()):
             result["finished_with"] = Environment(setup=setup, versions=versions())

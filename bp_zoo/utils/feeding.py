@@ -15,6 +15,9 @@ from torch.utils.data import DataLoader, Dataset
 
 from bp_zoo.utils.errors import ZooError
 
+CAN_FORK = sys.platform == "linux"  # other ways to start a process would run the user's script again
+WORTH_FORKING = 100  # items
+
 
 def threaded[T, R](function: Callable[[T], R], items: Iterable[T], threads: int) -> Generator[R]:
     """Map a function on threads, in order, and never more than a few results ahead of the reader."""
@@ -73,6 +76,13 @@ def forked[T, R](function: Callable[[T], R], items: Sequence[T], processes: int,
         del results  # which ends the processes
 
 
+def in_parallel[T, R](function: Callable[[T], R], items: Sequence[T], cores: int) -> Generator[R]:
+    """Map a function that changes nothing, in order: on threads or, where that pays for starting them, in processes."""
+    if CAN_FORK and cores > 1 and len(items) >= WORTH_FORKING:
+        return forked(function, items, cores, pin=False)
+    return threaded(function, items, cores)
+
+
 def feeding[T, R](
     function: Callable[[T], R], items: Sequence[T], readers: int, device: torch.device, *, may_fork: bool = True
 ) -> Generator[R]:
@@ -88,7 +98,7 @@ def feeding[T, R](
         with ThreadPoolExecutor(readers) as pool:
             for start in range(0, len(items), readers):
                 yield from list(pool.map(function, items[start : start + readers]))
-    elif may_fork and sys.platform == "linux":
+    elif may_fork and CAN_FORK:
         yield from forked(function, items, min(readers, len(items)), pin=True)
     else:
         yield from threaded(function, items, readers)

@@ -3,8 +3,9 @@
 import hashlib
 import json
 import os
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,16 @@ from torch import Tensor
 
 PARTIAL = ".partial"
 PICTURE_MARK = "drawn by bp-zoo"  # in the header of our pictures, so that they are never read as data
+
+
+def _replace(scratch: Path, path: Path) -> None:
+    """Rename a file over another. Windows refuses that for as long as any process is reading the other."""
+    for _ in range(20):
+        with suppress(PermissionError):
+            scratch.replace(path)
+            return
+        time.sleep(0.05)
+    scratch.replace(path)
 
 
 @contextmanager
@@ -24,7 +35,7 @@ def replacing(path: Path) -> Iterator[Path]:
         yield scratch
         with scratch.open("rb+") as written:
             os.fsync(written.fileno())
-        scratch.replace(path)
+        _replace(scratch, path)
     except OSError as error:
         error.filename = error.filename or str(path)  # a failed write names no file
         raise

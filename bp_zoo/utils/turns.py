@@ -38,6 +38,7 @@ def taking_turns(device: torch.device) -> Iterator[None]:
                 yield
         finally:
             _own.has_turn = False
+            torch.cuda.empty_cache()  # the memory of a finished graph is of no use to the next
 
 
 def wait_for_gpu() -> None:

@@ -11,6 +11,7 @@ from typing import NamedTuple
 from bp_zoo.utils.machine import best_device
 
 DEVICE = best_device().type
+RSS_PER_MB = 2**20 if sys.platform == "darwin" else 2**10
 # A child's peak memory starts at its parent's, so a small process stands between this one and the command.
 WATCHER = """
 import resource, subprocess, sys
@@ -41,7 +42,7 @@ def run(*words: object) -> Finished:
     done = subprocess.run([sys.executable, "-c", WATCHER, *map(str, words)], capture_output=True, text=True)
     if done.returncode:
         raise SystemExit(f"{' '.join(map(str, words))} failed:\n{done.stdout[-3000:]}")
-    return Finished(time.perf_counter() - start, int(done.stderr) / 1024, done.stdout)
+    return Finished(time.perf_counter() - start, int(done.stderr) / RSS_PER_MB, done.stdout)
 
 
 def ours(*words: object) -> Finished:

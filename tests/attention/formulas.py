@@ -60,8 +60,13 @@ def bp_spatial(w, x):
     return x * expit(norm(w, conv(w, "conv", (x.mean(0) + x.max(0))[None] / 2)))
 
 
-def se(w, x, **_):
-    return per_channel(x, expit(mlp(w, x.mean((1, 2)))))
+def se(w, x, pooling="avg", **_):
+    pooled = {"avg": x.mean((1, 2)), "binary": (x.mean((1, 2)) + x.max((1, 2))) / 2}[pooling]
+    return per_channel(x, expit(mlp(w, pooled)))
+
+
+def static(w, x):
+    return per_channel(x, expit(w["bias"]))
 
 
 def cbam(w, x, **_):

@@ -30,6 +30,7 @@ VARIANTS = [
     ("ge", {"form": "theta"}),
     ("bp", {"expansion": 2}),
     ("se", {"bias": True}),
+    ("se", {"pooling": "binary"}),
     ("cbam", {"bias": True, "reduction": 4}),
 ]
 every_variant = pytest.mark.parametrize("name, options", VARIANTS, ids=[block_label(*v) for v in VARIANTS])

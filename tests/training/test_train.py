@@ -24,6 +24,7 @@ from bp_zoo.training.run_folder import RunFolder, locked
 from bp_zoo.utils.errors import Stopped
 from tests.support import CLASSES, TINY_RECIPE, encoded, parquet, picture, write
 
+FAST = 'muon_lr = 0.05\nsizes = [8, 12]\npadding_mode = "reflect"\nalternate_flips = true\nema_decay = 0.9\n'
 MODERN = 'optimizer = "adamw"\nmixup = 0.4\ncutmix = 1.0\nlabel_smoothing = 0.1\nema_decay = 0.9\n'
 
 
@@ -112,10 +113,17 @@ def test_accumulation_does_not_change_the_recipe(tmp_path, photos):
 
 @pytest.mark.parametrize(
     "extra, number, precision",
-    [("nesterov = true", signal.SIGTERM, "fp32"), (MODERN, signal.SIGINT, "bf16"), ("", signal.SIGINT, "fp16")],
+    [
+        ("nesterov = true", signal.SIGTERM, "fp32"),
+        (MODERN, signal.SIGINT, "bf16"),
+        ("", signal.SIGINT, "fp16"),
+        (FAST, signal.SIGTERM, "bf16"),
+        (FAST, signal.SIGTERM, "fp16"),
+    ],
 )
 def test_signal_inside_epoch_two_saves_and_resumes_exactly(tmp_path, photos, monkeypatch, extra, number, precision):
     text = TINY_RECIPE.replace("pad-crop", "resized-crop") if extra == MODERN else TINY_RECIPE
+    text = text.replace("\nsize = 8", "\nsize = 12") if extra == FAST else text
     options = {"recipe": write(tmp_path / "r.toml", text + extra), "precision": precision}
     whole = bp_zoo.train("cifar_resnet20_cbam", photos, tmp_path / "whole", **options)
     before_step(monkeypatch, 5, lambda _: os.kill(os.getpid(), number))
@@ -195,6 +203,7 @@ def test_folder_is_never_overwritten(tmp_path, cli, finished_run, photos, recipe
         (["--tracker", "tensorbored"], "tensorbored"),
         (["--precision", "int8"], "int8"),
         (["--accumulate", "0"], "accumulate"),
+        (["--device", "cuda:1"], "no device 'cuda:1' here; choose from auto, cpu"),
     ],
 )
 def test_bad_argument_is_refused_before_the_data_is_opened(tmp_path, cli, arguments, message):

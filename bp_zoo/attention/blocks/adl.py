@@ -21,6 +21,8 @@ class AttentionDropout(Attention):
     It has no parameters, and in evaluation it is the identity.
     """
 
+    sees_image = False
+
     def __init__(self, channels: int) -> None:
         super().__init__()
 

@@ -20,6 +20,8 @@ from bp_zoo.schema.model import STATIC
 class StaticGate(Attention):
     """y = x · σ(b). A block that gains no more than this one owes its gain to the scaling, and not to attention."""
 
+    sees_image = False
+
     def __init__(self, channels: int) -> None:
         super().__init__()
         self.bias = nn.Parameter(torch.zeros(channels))

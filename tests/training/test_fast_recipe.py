@@ -1,0 +1,100 @@
+"""Muon, sizes by epoch, reflection and alternating flips."""
+
+import numpy as np
+import pytest
+import timm
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+import bp_zoo
+from bp_zoo import ZooError
+from bp_zoo.attention import BLOCKS
+from bp_zoo.models.cifar import CifarResNet
+from bp_zoo.training.batches import epoch_order, reflected
+from bp_zoo.training.muon import Muon
+from bp_zoo.training.optimizers import backbone_filters
+from bp_zoo.training.recipe import load_recipe
+from tests.support import TINY_RECIPE, write
+from tests.training.test_recipes import batches
+
+
+@pytest.mark.parametrize("shape", [(6, 4, 3, 3), (8, 2, 1, 1)])
+@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
+def test_muon_follows_its_formula_by_singular_values(shape, layout):
+    filters = [torch.nn.Parameter(torch.randn(shape).double().contiguous(memory_format=layout)) for _ in range(2)]
+    expected = [each.detach().flatten(1).numpy().copy() for each in filters]
+    muon, momenta = Muon(filters, 0.05, 0.8, torch.float64), [0, 0]
+    for _ in range(3):
+        for i, each in enumerate(filters):
+            each.grad = torch.randn_like(each)
+            gradient = each.grad.flatten(1).numpy()
+            momenta[i] = 0.8 * momenta[i] + gradient
+            u, s, v = np.linalg.svd(gradient + 0.8 * momenta[i], full_matrices=False)
+            s /= np.linalg.norm(s)
+            for _ in range(4):
+                s = 3.4445 * s - 4.775 * s**3 + 2.0315 * s**5
+            expected[i] = expected[i] * shape[0] ** 0.5 / np.linalg.norm(expected[i]) - 0.05 * (u * s) @ v
+        muon.step()
+    np.testing.assert_allclose([each.detach().flatten(1) for each in filters], expected, atol=1e-10)
+
+
+@pytest.mark.parametrize("block, extra", [("cbam", 0), ("nl", 0), ("pma", 0), ("sk", 9)])
+def test_muon_takes_the_backbones_filters_and_those_of_a_block_in_their_place(block, extra):
+    assert len(backbone_filters(timm.create_model(f"cifar_resnet20_{block}"))) == 21 + extra
+
+
+@given(st.integers(1, 200), st.lists(st.integers(8, 32), min_size=1, max_size=8, unique=True))
+def test_sizes_share_any_number_of_epochs_equally_and_the_last_ends_the_run(epochs, sizes):
+    recipe = load_recipe("cifar-fast", epochs=epochs, sizes=sizes)
+    used = [sizes.index(recipe.size_in(epoch)) for epoch in range(epochs)]
+    assert used == sorted(used) and used[-1] == len(sizes) - 1
+    assert np.ptp(np.bincount(used)) <= 1
+
+
+@pytest.mark.parametrize("augment", ["pad-crop", "resized-crop"])
+def test_the_network_trains_at_each_epochs_size_and_is_exported_at_the_full_one(tmp_path, photos, monkeypatch, augment):
+    seen, real = [], CifarResNet.forward
+
+    def forward(self, x):
+        seen.append((self.training, x.shape[2]))
+        return real(self, x)
+
+    monkeypatch.setattr(CifarResNet, "forward", forward)
+    text = TINY_RECIPE.replace("pad-crop", augment).replace("\nsize = 8", "\nsize = 12\nsizes = [8, 10]")
+    record = bp_zoo.train("cifar_resnet20", photos, tmp_path / "run", recipe=write(tmp_path / "r.toml", text))
+    assert seen[:11] == [(True, 8)] * 4 + [(False, 8)] + [(True, 10)] * 4 + [(False, 10), (False, 12)]
+    assert record["preprocessing"]["input_size"] == [3, 12, 12]
+
+
+def test_sizes_that_a_model_or_recipe_cannot_have_are_refused(tmp_path, photos):
+    with pytest.raises(ZooError, match="none of them exceeds"):
+        load_recipe("cifar-fast", sizes=[64])
+    recipe = write(tmp_path / "r.toml", TINY_RECIPE.replace("\nsize = 8", "\nsize = 160\nsizes = [96, 160]"))
+    with pytest.raises(ZooError, match="160 pixels only, and the recipe uses 96"):
+        bp_zoo.train("test_vit", photos, tmp_path / "run", recipe=recipe)
+
+
+@pytest.mark.parametrize("block", BLOCKS)
+def test_every_block_trains_at_the_smallest_size(block):
+    model, size = timm.create_model(f"cifar_resnet20_{block}", layers=(1, 1, 1)), min(load_recipe("cifar-fast").sizes)
+    model(torch.randn(2, 3, size, size)).square().sum().backward()
+    assert model.conv1.weight.grad.isfinite().all() and model.conv1.weight.grad.any()
+
+
+@given(st.integers(2, 12), st.integers(0, 40))
+def test_reflection_is_numpys(length, pad):
+    expected = np.pad(np.arange(length), pad, "reflect")
+    assert reflected(np.arange(-pad, length + pad), length).tolist() == expected.tolist()
+
+
+def test_each_image_is_mirrored_in_every_second_epoch_and_shifted_into_its_reflection(photos, recipe):
+    source, sides = batches(photos, recipe, alternate_flips=True, padding_mode="reflect"), {}
+    for step in range(16):
+        [(pixels, _)] = source.micro_batches(step, [np.arange(8)])
+        for crop, index in zip(pixels.numpy(), epoch_order(0, step // 4, 33)[step % 4 * 8 :][:8], strict=True):
+            padded = np.pad(source.images.image(index), ((1, 1), (1, 1), (0, 0)), "reflect")
+            moves = [(y, x, side) for y in range(3) for x in range(3) for side in (1, -1)]
+            [side] = [side for y, x, side in moves if (padded[y : y + 12, x : x + 12][:, ::side] == crop).all()]
+            sides.setdefault(index, set()).add(side * (-1) ** (step // 4))
+    assert {frozenset(each) for each in sides.values()} == {frozenset([1]), frozenset([-1])}
