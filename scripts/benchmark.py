@@ -20,6 +20,7 @@ PARTS = {
         commands.cifar_training,
         commands.jpeg_training,
         commands.scoring,
+        commands.bf16_scoring,
         commands.importing,
         commands.memory,
         steps.limits,

@@ -82,7 +82,7 @@ class Images:
     past: History  # of the weights that the run starts from
     train: ImageSet
     test: ImageSet
-    _statistics: dict[EvalTransform, Pixels, Preprocessing] = field(default_factory=dict)
+    _statistics: dict[EvalTransform, Preprocessing] = field(default_factory=dict)
     _pixels: dict[tuple[int, EvalTransform, torch.device], Pixels] = field(default_factory=dict)
 
     @classmethod

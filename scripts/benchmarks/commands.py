@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import timm
+from PIL import Image
 
 import bp_zoo
 from benchmarks.harness import DEVICE, Bench, Line, ours, run
@@ -20,27 +21,31 @@ FAST = choose_precision("auto", best_device()).replace("fp16", "fp32")
 WORKERS = max(1, cores() - 1)
 
 
-def scoring(bench: Bench) -> Iterator[Line]:
+def _scoring(bench: Bench, precision: str) -> Line:
     count = bench.count(2500, 2500)
-    data = bench.sample("val", count, bench.scratch / "scoring")
+    data = bench.sample("val", count, bench.scratch / f"scoring-{precision}")
     class_map = bench.scratch / "classes.txt"
     class_map.write_text("\n".join(imagenet_classes()))
     flags = ["--data-dir", data, "--class-map", class_map, "--pretrained", "--use-train-size", "-j", WORKERS]
     flags += ["-b", 8 if DEVICE == "cpu" else 256]  # on a CPU, small batches stay in the cache
-    for precision in dict.fromkeys(("fp32", FAST)):
-        theirs = [bench.timms("validate.py", precision, "--model", model, *flags) for model in SEVEN]
-        mine = ours("eval", *SEVEN, "--data", data, "--precision", precision, "--json")
-        their_top1 = [json.loads(each.output.partition("--result")[2])["top1"] for each in theirs]
-        our_top1 = [score["top1"] for score in json.loads(mine.output[mine.output.index("[\n") :])]
-        gap = max(round(abs(a - b) * count / 100) for a, b in zip(their_top1, our_top1, strict=True))
-        seconds = sum(each.seconds for each in theirs)
-        work = f"Score seven ResNet-18 variants on {count:,} images, {precision}"
-        yield Line(
-            work,
-            f"{seconds:.0f} s",
-            f"{mine.seconds:.0f} s",
-            f"{seconds / mine.seconds:.2f}x; top-1 within {gap} images",
-        )
+    theirs = [bench.timms("validate.py", precision, "--model", model, *flags) for model in SEVEN]
+    mine = ours("eval", *SEVEN, "--data", data, "--precision", precision, "--json")
+    their_top1 = [json.loads(each.output.partition("--result")[2])["top1"] for each in theirs]
+    our_top1 = [score["top1"] for score in json.loads(mine.output[mine.output.index("[\n") :])]
+    gap = max(round(abs(a - b) * count / 100) for a, b in zip(their_top1, our_top1, strict=True))
+    seconds = sum(each.seconds for each in theirs)
+    work = f"Score seven ResNet-18 variants on {count:,} images, {precision}"
+    outcome = f"{seconds / mine.seconds:.2f}x; top-1 within {gap} images"
+    return Line(work, f"{seconds:.0f} s", f"{mine.seconds:.0f} s", outcome)
+
+
+def scoring(bench: Bench) -> Iterator[Line]:
+    yield _scoring(bench, "fp32")
+
+
+def bf16_scoring(bench: Bench) -> Iterator[Line]:
+    if FAST == "bf16":
+        yield _scoring(bench, FAST)
 
 
 def _training(bench: Bench, model: str, data: Path, recipe: str, batch: int, *flags: object) -> Line:
@@ -77,8 +82,8 @@ def cifar_training(bench: Bench) -> Iterator[Line]:
 def jpeg_training(bench: Bench) -> Iterator[Line]:
     data = bench.scratch / "jpeg"
     bench.sample("val", bench.count(384, 10_240), data / "train")
-    (data / "validation").mkdir()
-    (data / "validation" / (first := min(data.glob("train/*"))).name).symlink_to(first)
+    (scored := data / "validation" / min(data.glob("train/*")).name).mkdir(parents=True)
+    Image.effect_noise((256, 256), 64).save(scored / "noise.jpg")  # both trainers need an image to score
     batch = 32 if DEVICE == "cpu" else 256
     yield _training(bench, "resnet18_bp", data, "paper-imagenet", batch, "--train-interpolation", "bilinear")
 
