@@ -4,7 +4,7 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from benchmarks import checks, commands, reading, steps, wide
+from benchmarks import accuracy, checks, commands, reading, steps, wide
 from benchmarks.harness import Bench
 
 from bp_zoo.utils.machine import best_device, cores, hardware, versions
@@ -21,6 +21,8 @@ PARTS = {
         commands.jpeg_training,
         commands.scoring,
         commands.bf16_scoring,
+        accuracy.recipes,
+        accuracy.time_to_accuracy,
         commands.importing,
         commands.memory,
         steps.limits,

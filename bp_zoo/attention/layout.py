@@ -2,6 +2,8 @@
 
 from torch import Tensor
 
+CACHED_VALUES = 2**18
+
 
 def dense(x: Tensor) -> Tensor:
     """Return x contiguous, so that its gradient arrives contiguous too. `contiguous` alone does not ensure that."""
@@ -13,13 +15,9 @@ def reordered(x: Tensor, order: list[int]) -> Tensor:
     return dense(x).permute(order).contiguous()
 
 
-def first_axis_last(x: Tensor) -> Tensor:
-    """Move the first axis to the end by a matrix transpose, which a CPU does several times faster than a permute."""
-    return reordered(x.flatten(1), [1, 0]).unflatten(0, x.shape[1:])
-
-
-def last_axis_first(x: Tensor) -> Tensor:
-    return reordered(x.flatten(0, -2), [1, 0]).unflatten(1, x.shape[:-1])
+def fitting_the_cache(x: Tensor, axis: int, values_each: int) -> int:
+    """Return how many slices along an axis to work on at once, if each makes that many values. A GPU takes all."""
+    return max(1, CACHED_VALUES // values_each if x.is_cpu else x.shape[axis])
 
 
 def laid_out_as(y: Tensor, x: Tensor) -> Tensor:

@@ -1,5 +1,7 @@
 """Global poolings: from a map (batch, channels, height, width) to one number for each channel."""
 
+from contextlib import AbstractContextManager, nullcontext
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -8,6 +10,11 @@ from torch import Tensor
 def widened(x: Tensor) -> Tensor:
     """Return x in fp32, or unchanged if it is in fp64."""
     return x.to(torch.promote_types(x.dtype, torch.float32))
+
+
+def no_autocast(x: Tensor) -> AbstractContextManager[object]:
+    """Keep products in their inputs' precision on x's device. The meta device has no autocast to turn off."""
+    return nullcontext() if x.is_meta else torch.autocast(x.device.type, enabled=False)
 
 
 @torch.fx.wrap

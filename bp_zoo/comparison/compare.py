@@ -79,6 +79,7 @@ def compare(
     refuse_foreign(out, MARKER)
     begun = [RunFolder(file.parent) for file in sorted(out.glob("*/*/run.json"))]
     first = next((run for run in begun if run.arithmetic()), begun[0] if begun else RunFolder(out))
+    design = design.model_copy(update={"recipe": design.recipe or first.recipe_name()})
     chosen = choose_device(device)
     arithmetic = choose_arithmetic(precision, accumulate, 1, first, chosen)
     reading = DataOptions.given(data_options, design.data).over(design.data_options).over(first.data_options())

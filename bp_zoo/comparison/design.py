@@ -19,7 +19,7 @@ from bp_zoo.schema.data_options import DataOptions
 from bp_zoo.schema.model import PLAIN, architecture, block_label
 from bp_zoo.schema.settings import read_settings, validated
 from bp_zoo.training.plan import Request
-from bp_zoo.training.recipe import load_recipe
+from bp_zoo.training.recipe import SMALL_RECIPE, load_recipe
 from bp_zoo.utils.errors import ZooError, some
 
 FILES = Path(__file__).parent / "files"
@@ -65,7 +65,7 @@ class Design(DataOptions):
         design = validated(cls, keys, f"comparison {file}" if file else "comparison")
         if unknown := [name for name in design.backbones if name not in BACKBONES]:
             raise ZooError(f"there is no backbone {some(unknown)}; choose from {', '.join(BACKBONES)}")
-        for job in design._jobs(["resnet18"], design.recipe or "cifar-30"):
+        for job in design._jobs(["resnet18"], design.recipe or SMALL_RECIPE):
             job.request.check()
         return design
 

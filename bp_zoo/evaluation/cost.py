@@ -15,8 +15,10 @@ from bp_zoo.schema.score import Cost
 def cost(model: Any, input_size: Sequence[int]) -> Cost:
     """Return the parameters, and the multiply-adds (MACs) of convolutions and matrix products for one image."""
     x = torch.zeros(1, *input_size, device=next(model.parameters()).device)
-    # Attention in windows sums its products term by term.
-    summed = {torch.ops.aten.addcmul_: lambda *_, out_shape, **__: 2 * math.prod(out_shape)}
+    # Attention with narrow heads sums its products term by term.
+    summed = dict.fromkeys(
+        (torch.ops.aten.addcmul, torch.ops.aten.addcmul_), lambda *_, out_shape, **__: 2 * math.prod(out_shape)
+    )
     counter = FlopCounterMode(display=False, custom_mapping=summed)
     with counter, sdpa_kernel(SDPBackend.MATH):  # the CPU's fused one is not counted
         model.eval()(x)

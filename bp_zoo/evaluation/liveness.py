@@ -29,8 +29,8 @@ class _Fit:
         self.sums: Tensor | int = 0
 
     def add(self, _: nn.Module, inputs: tuple[Tensor, ...], output: Tensor) -> None:
-        y = output.float()
-        x = inputs[0].float() if self.follows_input else torch.zeros_like(y)
+        y = output.to(torch.float32 if output.is_mps else torch.float64)  # a small residue of large sums
+        x = inputs[0].to(y) if self.follows_input else torch.zeros_like(y)
         if not self.count:  # sums about the first image keep their precision
             self.first_x, self.first_y = x[0].clone(), y[0].clone()
         x, y = x - self.first_x, y - self.first_y

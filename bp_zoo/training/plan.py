@@ -25,7 +25,7 @@ from bp_zoo.schema.model import PLAIN, ModelSpec, Options
 from bp_zoo.schema.recipe import Recipe
 from bp_zoo.schema.run import BaseWeights, RunData, RunSpec
 from bp_zoo.schema.settings import shipped_name
-from bp_zoo.training.recipe import RECIPES, load_recipe
+from bp_zoo.training.recipe import RECIPES, SMALL_RECIPE, load_recipe
 from bp_zoo.training.run_folder import Arithmetic
 from bp_zoo.training.tasks import find_task
 from bp_zoo.utils.errors import ZooError, some
@@ -54,7 +54,7 @@ class Request:
             if self.model.block == PLAIN:
                 raise ZooError(f"{self.model} has no block of the zoo, so it takes no options")
             find_block(self.model.block, self.options).sample(**self.options)
-        find_task(load_recipe(self.recipe or "cifar-30", epochs=self.epochs).task)
+        find_task(load_recipe(self.recipe or SMALL_RECIPE, epochs=self.epochs).task)
 
     @property
     def asks_for_weights(self) -> bool | None:
@@ -69,7 +69,7 @@ class Request:
         elif self.data == "digits":
             name = "digits"
         else:
-            name = "cifar-30" if self.model.backbone in CIFAR_BACKBONES or are_small(images) else "paper-imagenet"
+            name = SMALL_RECIPE if self.model.backbone in CIFAR_BACKBONES or are_small(images) else "paper-imagenet"
         return name, load_recipe(name, self.model.backbone, epochs=self.epochs, pretrained=pretrained)
 
 

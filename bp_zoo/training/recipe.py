@@ -10,6 +10,7 @@ from bp_zoo.schema.settings import read_settings, validated
 from bp_zoo.utils.errors import ZooError
 
 RECIPES = Path(__file__).parent / "recipes"
+SMALL_RECIPE = "cifar-fast"  # the default for small images
 
 
 def load_recipe(name: str | Path, backbone: str = "", **overrides: Any) -> Recipe:

@@ -96,6 +96,11 @@ class RunFolder:
         stored = self.description()
         return DataOptions.given(stored["data_options"]) if stored else DataOptions()
 
+    def recipe_name(self) -> str | None:
+        """Return the recipe that the run began with, which may not be today's default; None if it has not begun."""
+        stored = self.description()
+        return stored["recipe_name"] if stored else None
+
     def arithmetic(self) -> Arithmetic | None:
         """Return what the run's saved steps were computed with; None if it has saved none, and so is still free."""
         stored = self.description()

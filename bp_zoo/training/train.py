@@ -66,13 +66,14 @@ def train(
 
     `out/model` is a timm folder. The record's `top1` and `top5` are those of that folder, reloaded, in fp32.
     `accumulate` splits each process's share of a batch into that many micro-batches, to save memory. A resumed run
-    remembers that, its precision and its `data_options`.
+    remembers that, its recipe, its precision and its `data_options`.
     """
     spec = parse_model(model)
-    request = Request(spec, str(data), str(recipe) if recipe else None, epochs, seed, pretrained, options or {})
-    request.check()
     folder = RunFolder(out)
     refuse_foreign(folder.path, folder.description_file.name)
+    recipe = str(recipe) if recipe else folder.recipe_name()
+    request = Request(spec, str(data), recipe, epochs, seed, pretrained, options or {})
+    request.check()
     reading = DataOptions.given(data_options, data).over(folder.data_options())
     chosen = choose_device(device)
     accelerator = make_accelerator(folder, chosen, trackers)

@@ -6,11 +6,13 @@ import statistics
 from collections.abc import Iterator
 from pathlib import Path
 
+import numpy as np
 import timm
 from PIL import Image
 
 import bp_zoo
 from benchmarks.harness import DEVICE, Bench, Line, ours, run
+from bp_zoo.data.image_set import ImageSet
 from bp_zoo.data.labels import imagenet_classes
 from bp_zoo.data.sources import open_source
 from bp_zoo.training.run_folder import RunFolder
@@ -19,6 +21,7 @@ from bp_zoo.utils.machine import best_device, choose_precision, cores
 SEVEN = ["resnet18", *(f"resnet18_{block}" for block in ("bp", "se", "cbam", "srm", "eca", "fca"))]
 FAST = choose_precision("auto", best_device()).replace("fp16", "fp32")
 WORKERS = max(1, cores() - 1)
+LOADER_CHOICES = (0, WORKERS) if DEVICE == "cpu" else (WORKERS,)  # on a CPU, a worker competes with the model
 
 
 def _scoring(bench: Bench, precision: str) -> Line:
@@ -54,8 +57,7 @@ def _training(bench: Bench, model: str, data: Path, recipe: str, batch: int, *fl
     shared = ["--data-dir", data, "--model", model, "--epochs", 2, "-b", batch, "--output", out / "timm"]
     shared += ["--color-jitter", 0, "--smoothing", 0, "--opt-kwargs", "fused=True", "--log-interval", 10**6]
     shared += ["--num-classes", len(list(data.glob("train/*"))), *flags]
-    choices = (0, WORKERS) if DEVICE == "cpu" else (WORKERS,)  # on a CPU, a loader's worker competes with the model
-    logs = [bench.timms("train.py", FAST, *shared, "-j", workers).output for workers in choices]
+    logs = [bench.timms("train.py", FAST, *shared, "-j", workers).output for workers in LOADER_CHOICES]
     theirs = max(float(re.findall(r"Train: 1 .*?Time: .*?\(.*?, *([\d.]+)/s\)", log)[-1]) for log in logs)
     file = out / "recipe.toml"
     text = (Path(bp_zoo.__file__).parent / "training" / "recipes" / f"{recipe}.toml").read_text()
@@ -65,17 +67,22 @@ def _training(bench: Bench, model: str, data: Path, recipe: str, batch: int, *fl
     return Line(f"Train {model}, batch {batch}, {FAST}", f"{theirs:,.0f}/s", f"{mine:,.0f}/s", f"{mine / theirs:.2f}x")
 
 
+def write_class_folders(images: ImageSet, folder: Path) -> None:
+    """Write PNG images as timm's scripts read them."""
+    for index, label in enumerate(images.labels):
+        (folder / str(label)).mkdir(parents=True, exist_ok=True)
+        (folder / str(label) / f"{index}.png").write_bytes(images.blobs[index].read())
+
+
 def cifar_training(bench: Bench) -> Iterator[Line]:
-    images = open_source("cifar10").read("train")
+    images = open_source("cifar100").read("train")
     for model, count in (
         ("cifar_resnet20_bp", bench.count(7680, 25_600)),
         ("cifar_resnet18_bp", bench.count(1536, 25_600)),
     ):
         data = bench.scratch / f"cifar-{model}"
-        for index in range(count + 32):
-            file = data / ("train" if index < count else "validation") / str(images.labels[index]) / f"{index}.png"
-            file.parent.mkdir(parents=True, exist_ok=True)
-            file.write_bytes(images.blobs[index].read())
+        write_class_folders(images.take(np.arange(count)), data / "train")
+        write_class_folders(images.take(np.arange(count, count + 32)), data / "validation")
         yield _training(bench, model, data, "cifar-30", 128, "--scale", 0.8, 1)
 
 

@@ -8,7 +8,7 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from bp_zoo.attention import BLOCKS, Site, windows
+from bp_zoo.attention import BLOCKS, Site, layout, windows
 from bp_zoo.attention.blocks.axial import AxisAttention
 from bp_zoo.attention.layers import relative
 from bp_zoo.attention.spatial import max_and_mean, scale_pixels
@@ -64,18 +64,18 @@ def test_axial_attention_trains_as_if_it_normalised_every_logit(channels, rows, 
 
 
 @settings(max_examples=10)
-@given(width=st.sampled_from([2, 6]), rows=st.integers(1, 9), columns=st.integers(1, 9), lanes=st.integers(1, 40))
-def test_windowed_attention_in_pieces_has_autograds_gradients(width, rows, columns, lanes):
-    inputs = [torch.randn(3, width, rows, columns, lanes).double(), torch.randn(7, 7, width).double()]
-    inputs, upstream = [t.requires_grad_() for t in inputs], torch.randn(width, rows, columns, lanes)
-    with mock.patch.object(windows, "CACHED_WEIGHTS", 1):
+@given(width=st.sampled_from([2, 6]), rows=st.integers(1, 9), columns=st.integers(1, 9), samples=st.integers(1, 5))
+def test_windowed_attention_in_pieces_has_autograds_gradients(width, rows, columns, samples):
+    inputs = [torch.randn(3, width, samples, rows, columns, 8).double(), torch.randn(2, 7, width // 2).double()]
+    inputs, upstream = [t.requires_grad_() for t in inputs], torch.randn(width, samples, rows, columns, 8)
+    with mock.patch.object(layout, "CACHED_VALUES", 2 * 49 * rows * columns * 8):
         found = with_gradients(windows.attend, inputs, upstream)
     torch.testing.assert_close(found, with_gradients(lambda *t: windows.output_and_weights(*t)[0], inputs, upstream))
 
 
 def test_windowed_attention_survives_logits_beyond_exps_range():
-    features = torch.full((3, 2, 4, 4, 8), 30.0)
-    torch.testing.assert_close(windows.attend(features, torch.zeros(7, 7, 2)), features[2])
+    features = torch.full((3, 2, 1, 4, 4, 8), 30.0)
+    torch.testing.assert_close(windows.attend(features, torch.zeros(2, 7, 1)), features[2])
 
 
 def test_split_attention_trains_as_timms_layer_does():

@@ -93,7 +93,7 @@ def test_several_workers_start_each_seeds_slowest_run_first(photos):
 
 def test_a_shipped_recipe_is_recorded_under_one_name_however_it_is_typed(photos):
     jobs = Design.of(None, data="x", recipe="CIFAR-30").jobs(open_source(photos).read("val"))
-    assert {job.request.recipe for job in jobs} == {"cifar-30"}
+    assert {job.request.recipe for job in jobs} == {"cifar-fast"}
 
 
 def test_grafts_of_one_backbone_stand_on_one_board(hub, tmp_path, photos):

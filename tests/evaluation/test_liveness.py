@@ -35,6 +35,7 @@ def test_a_block_is_constant_at_its_neutral_start_and_varies_with_other_weights(
     with liveness.holding():
         torch.testing.assert_close(model(x), before, atol=1e-4, rtol=1e-4)
     scrambled = nn.Sequential(scramble(BLOCKS[name].sample()))
+    torch.optim.swa_utils.update_bn([x], scrambled)  # or a one-channel ReLU may be off for every image
     assert liveness.variation["0"] < 1e-4
     assert (measure_liveness(scrambled, [x]).variation["0"] > 1e-4) == model[0].sees_image
 

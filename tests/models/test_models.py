@@ -45,7 +45,7 @@ def test_multiply_adds():
 def test_multiply_adds_include_attention_in_windows(device):
     """For each pixel and channel: three projections, then q·k, q·r and the sum of values at 49 offsets."""
     block = BLOCKS["sasa"].layer.at(Site(32, 5, 16, 1)).to(device)
-    assert cost(block, (16, 5, 5))["macs"] == 25 * 32 * (3 * 16 + 3 * 49)
+    assert cost(block, (16, 5, 5))["macs"] == 25 * 32 * (3 * 16 + 2 * 49 + 7)  # projections, q·k and a v, q·r
 
 
 def test_every_pair_is_registered():

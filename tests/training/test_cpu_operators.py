@@ -48,7 +48,12 @@ def test_bf16_gradients_are_right_on_tiny_maps(kernel, stride, padding, sides, g
 
 def test_the_trainer_does_not_convolve_maps_that_a_kernel_covers():
     learner = Learner(
-        timm.create_model("resnet10t", num_classes=2), load_recipe("cifar-30"), 0, Accelerator(cpu=True), "bf16"
+        timm.create_model("resnet10t", num_classes=2),
+        load_recipe("cifar-30"),
+        0,
+        Accelerator(cpu=True),
+        torch.device("cpu"),
+        "bf16",
     )
     nodes = {}
     for stage in ("layer2", "layer3"):

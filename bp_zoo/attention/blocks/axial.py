@@ -5,10 +5,11 @@ from torch import Tensor, nn
 
 from bp_zoo.attention.base import Replacement, Site
 from bp_zoo.attention.layers import downsample, relative
-from bp_zoo.attention.layout import dense, reordered
+from bp_zoo.attention.layout import fitting_the_cache, reordered
 from bp_zoo.attention.placements import CONV
-from bp_zoo.attention.pooling import widened
+from bp_zoo.attention.pooling import no_autocast, widened
 from bp_zoo.attention.registry import zoo_block
+from bp_zoo.attention.softmax import LOG2_E, numerators
 
 
 def product_moments(a: Tensor, b: Tensor) -> Tensor:
@@ -19,6 +20,31 @@ def product_moments(a: Tensor, b: Tensor) -> Tensor:
     mean = (widened(a).mean(3) * widened(b).mean(3)).sum(2).mean(1)
     a, b = a * a.shape[3] ** -0.5, b * b.shape[3] ** -0.5
     return torch.stack([mean, (widened(a @ a.mT) * widened(b @ b.mT)).sum((2, 3)).mean(1)])
+
+
+def attend(
+    query: Tensor,
+    key: Tensor,
+    seeking: Tensor,
+    sought: Tensor,
+    value: Tensor,
+    for_query: Tensor,
+    for_key: Tensor,
+    for_value: Tensor,
+) -> Tensor:
+    """Return a v and a r_v, stacked, for a = softmax(query·key + seeking·r_q + sought·r_k).
+
+    Maps are (width, position, lane), with a lane for each head of each line: a head may be one number wide, while
+    lanes fill a processor's vectors. The tables r are (query, key, width), and a is (query, key, lane).
+    """
+    logits = for_query @ seeking.transpose(0, 1)
+    logits += (for_key.transpose(0, 1) @ sought.transpose(0, 1)).transpose(0, 1)
+    for q, k in zip(query.unbind(0), key.unbind(0), strict=True):
+        logits.addcmul_(q[:, None], k)
+    weights = numerators(logits, (1,))
+    zero = weights.new_zeros(())  # `addcmul` and not a plain product, so that `cost` counts it
+    content = torch.stack([zero.addcmul(weights, v).sum(1) for v in value.unbind(0)])
+    return torch.stack([content, (for_value.mT @ weights).transpose(0, 1)]) / weights.sum(1)
 
 
 class AxisAttention(nn.Module):
@@ -37,7 +63,7 @@ class AxisAttention(nn.Module):
         self.logit_norm.bias.requires_grad_(False)
 
     def scales(self, query: Tensor, key: Tensor, for_query: Tensor, for_key: Tensor) -> Tensor:
-        """Return BN's factor for each term, (term, head, 1, 1, 1). In training, also update BN's running statistics."""
+        """Return BN's factor for each term, (term, head). In training, also update BN's running statistics."""
         means, variance = self.logit_norm.running_mean, self.logit_norm.running_var
         assert means is not None and variance is not None
         if self.logit_norm.training:
@@ -47,24 +73,27 @@ class AxisAttention(nn.Module):
             count = query.shape[1] * query.shape[3] * query.shape[3]
             means.lerp_(mean.detach().to(means.dtype), 0.1)
             tracked.lerp_(variance.detach().to(tracked.dtype) * (count / max(count - 1, 1)), 0.1)
-        return (self.logit_norm.weight * (variance + 1e-5).rsqrt()).view(3, 8, 1, 1, 1)
+        return (self.logit_norm.weight * (variance + 1e-5).rsqrt()).view(3, 8)
 
     def forward(self, x: Tensor) -> Tensor:
         batch, _, rows, length = x.shape
         pixels = self.project(x).permute(0, 2, 3, 1).unflatten(3, (8, -1))
-        query, key, value = reordered(pixels, [3, 0, 1, 4, 2]).flatten(1, 2).split(self.sizes, 2)  # head, row, d, i
-        for_query, for_key, for_value = relative(self.offsets, length).to(query.dtype).split(self.sizes, 2)
-        scales = self.scales(query, key, for_query.mT, for_key.permute(1, 2, 0)).to(query.dtype)
-        # Products with the tables are batched over positions, and so have the rows last; the others have them first.
-        by_query = for_query @ reordered((scales[1] * query).flatten(0, 1), [2, 1, 0])
-        by_key = for_key.transpose(0, 1) @ reordered((scales[2] * key).flatten(0, 1), [2, 1, 0])
-        by_position = reordered((by_query + dense(by_key).transpose(0, 1)).flatten(0, 1), [1, 0])
-        by_content = (scales[0] * query).flatten(0, 1).mT @ key.flatten(0, 1)
-        weights = (by_content + by_position.view(-1, length, length)).softmax(2).to(query.dtype)
-        content = dense(weights @ value.flatten(0, 1).mT).mT
-        position = for_value.mT @ reordered(weights.flatten(1), [1, 0]).view(length, length, -1)
-        both = torch.stack([content, reordered(position, [2, 1, 0])]).view(2, 8, batch, rows, -1, length)
-        y = self.output_norm(reordered(both, [2, 3, 5, 0, 1, 4]).flatten(3).permute(0, 3, 1, 2))
+        features = widened(reordered(pixels, [4, 2, 0, 1, 3])).flatten(2, 3)  # width, position, line, head
+        query, key, value = features.split(self.sizes)
+        tables = widened(relative(self.offsets, length)).split(self.sizes, 2)
+        with no_autocast(x):
+            scales = LOG2_E * self.scales(
+                query.permute(3, 2, 0, 1), key.permute(3, 2, 0, 1), tables[0].mT, tables[1].permute(1, 2, 0)
+            )
+            parts = [part.flatten(2) for part in (scales[0] * query, key, scales[1] * query, scales[2] * key, value)]
+            if torch.compiler.is_compiling():  # chunks would fix an exported batch's size
+                both = attend(*parts, *tables)
+            else:
+                lanes = fitting_the_cache(parts[0], 2, length * length)
+                chunks = zip(*(part.split(lanes, 2) for part in parts), strict=True)
+                both = torch.cat([attend(*chunk, *tables) for chunk in chunks], 3)
+        both = both.to(pixels.dtype).unflatten(3, (batch, rows, 8))
+        y = self.output_norm(reordered(both, [3, 4, 2, 0, 5, 1]).flatten(3).permute(0, 3, 1, 2))
         first, second = y.permute(0, 2, 3, 1).chunk(2, 3)
         return (first + second).permute(0, 3, 1, 2)
 

@@ -5,7 +5,7 @@ from torch import Tensor, nn
 
 from bp_zoo.attention.base import Replacement, Site
 from bp_zoo.attention.layers import downsample
-from bp_zoo.attention.layout import first_axis_last, last_axis_first, reordered
+from bp_zoo.attention.layout import reordered
 from bp_zoo.attention.placements import CONV
 from bp_zoo.attention.registry import zoo_block
 from bp_zoo.attention.windows import attend
@@ -28,9 +28,7 @@ class StandAloneSelfAttention(Replacement):
         self.rows, self.columns = (nn.Parameter(torch.randn(7, half) * half**-0.5) for _ in range(2))
 
     def forward(self, x: Tensor) -> Tensor:
-        pixels = first_axis_last(self.project(x).permute(0, 2, 3, 1)).unflatten(2, (3, 8, -1))
-        features = reordered(pixels, [2, 4, 0, 1, 3, 5]).flatten(4)
-        offsets = torch.cat([self.rows[:, None].expand(7, 7, -1), self.columns.expand(7, 7, -1)], 2)
-        heads = attend(features, offsets).unflatten(3, (8, -1))
-        y = last_axis_first(reordered(heads, [1, 2, 3, 0, 4])).flatten(3).permute(0, 3, 1, 2)
+        pixels = self.project(x).permute(0, 2, 3, 1).unflatten(3, (3, 8, -1))
+        heads = attend(reordered(pixels, [3, 5, 0, 1, 2, 4]), torch.stack([self.rows, self.columns]))
+        y = reordered(heads, [1, 2, 3, 4, 0]).flatten(3).permute(0, 3, 1, 2)
         return downsample(y, self.stride)

@@ -1,0 +1,58 @@
+"""Time to an accuracy: the default recipe for small images, against `cifar-30` and against timm's train.py."""
+
+import csv
+from collections.abc import Iterator
+
+from benchmarks.commands import FAST, LOADER_CHOICES, write_class_folders
+from benchmarks.harness import Bench, Line, ours
+from bp_zoo.data.sources import open_source
+from bp_zoo.training.recipe import load_recipe
+from bp_zoo.training.run_folder import RunFolder
+
+MODEL, DATA = "cifar_resnet20", "cifar100"
+GOAL = 2  # train.py gets this many times our time
+TIMM_SETTINGS = {
+    "Muon, rate 0.01": ["--opt", "muon", "--lr", 0.01, "--weight-decay", 0.1],
+    "Muon, rate 0.003": ["--opt", "muon", "--lr", 0.003, "--weight-decay", 0.1],
+    "SGD, rate 0.2": ["--opt", "nesterov", "--lr", 0.2, "--weight-decay", 5e-4, "--opt-kwargs", "fused=True"],
+}
+
+
+def _ours(bench: Bench, recipe: str) -> tuple[float, float]:
+    """Return the whole command's seconds, and its top-1. A second call finds both in the first one's folder."""
+    out = bench.scratch / recipe
+    if not (clock := out.with_suffix(".seconds")).exists():
+        clock.write_text(str(ours("train", MODEL, "--data", DATA, "--recipe", recipe, "--out", out).seconds))
+    return float(clock.read_text()), RunFolder(out).record()["top1"]
+
+
+def recipes(bench: Bench) -> Iterator[Line]:
+    (fast, fast_top1), (slow, slow_top1) = _ours(bench, "cifar-fast"), _ours(bench, "cifar-30")
+    outcomes = f"{slow_top1:.2f} in {slow:.0f} s", f"{fast_top1:.2f} in {fast:.0f} s"
+    yield Line(f"Train {MODEL} on CIFAR-100: cifar-30 and cifar-fast", *outcomes, f"{slow / fast:.2f}x")
+
+
+def time_to_accuracy(bench: Bench) -> Iterator[Line]:
+    """Each of train.py's schedules is as long as fits the time that the goal allows."""
+    seconds, top1 = _ours(bench, "cifar-fast")
+    data, source = bench.scratch / "cifar100-files", open_source(DATA)
+    for split, folder in (("train", "train"), ("test", "validation")):
+        write_class_folders(source.read(split), data / folder)
+    flags = ["--data-dir", data, "--model", MODEL, "--num-classes", 100, "-b", 128, "-j", LOADER_CHOICES[0]]
+    flags += ["--scale", 0.8, 1, "--color-jitter", 0, "--smoothing", 0, "--output", bench.scratch / "timm"]
+    flags += ["--sched", "poly", "--decay-rate", 1, "--sched-on-updates"]  # a linear decay, as ours
+    flags += ["--train-img-sizes", *sorted(set(load_recipe("cifar-fast").sizes)), "--val-interval", 10**6]
+    start = bench.timms("train.py", FAST, *flags, "--epochs", 0, "--warmup-epochs", 0, "--sched", "none").seconds
+    epoch = bench.timms("train.py", FAST, *flags, "--epochs", 1, "--warmup-epochs", 0).seconds - start
+    epochs = max(2, round((GOAL * seconds - start) / epoch))
+    for number, (name, setting) in enumerate(TIMM_SETTINGS.items()):
+        length = ["--epochs", epochs, "--warmup-epochs", 1, "--train-size-schedule", "progressive"]
+        theirs = bench.timms("train.py", FAST, *flags, *setting, *length, "--experiment", number).seconds
+        with (bench.scratch / "timm" / str(number) / "summary.csv").open() as summary:
+            reached = float(list(csv.DictReader(summary))[-1]["eval_top1"])
+        yield Line(
+            f"Train {MODEL} on CIFAR-100; train.py with {name}, {epochs} epochs",
+            f"{reached:.2f} in {theirs:.0f} s",
+            f"{top1:.2f} in {seconds:.0f} s",
+            f"{'more' if reached < top1 else 'no more'} than {theirs / seconds:.2f}x",
+        )
