@@ -2,17 +2,20 @@ import os
 import signal
 import threading
 import time
+from types import SimpleNamespace
 
 import pandas as pd
 import psutil
 import pytest
 import timm
+import torch
 from safetensors.torch import save
 
 import bp_zoo
 from bp_zoo import ZooError
 from bp_zoo.analysis.records import Records
 from bp_zoo.comparison.compare import starting_order
+from bp_zoo.comparison.crew import Crew, Layout
 from bp_zoo.comparison.design import FILES, Design
 from bp_zoo.comparison.estimate import Estimate
 from bp_zoo.data.sources import open_source
@@ -42,8 +45,8 @@ def test_compare_survives_a_failure_and_then_does_only_what_is_left(tmp_path, cl
 
 
 def test_a_block_that_is_added_later_is_computed_as_the_first_runs_were(tmp_path, photos, recipe):
-    shared = {"recipe": recipe, "seeds": 1, "jobs": 1}
-    bp_zoo.compare(photos, tmp_path, blocks=["se"], precision="fp16", accumulate=2, **shared)
+    shared = {"seeds": 1, "jobs": 1}
+    bp_zoo.compare(photos, tmp_path, blocks=["se"], recipe=recipe, precision="fp16", accumulate=2, **shared)
     for change in ({"precision": "fp32"}, {"accumulate": 1}):
         with pytest.raises(ZooError, match="computed in fp16, with 2"):
             bp_zoo.compare(photos, tmp_path, blocks=["eca"], **shared, **change)
@@ -91,9 +94,20 @@ def test_several_workers_start_each_seeds_slowest_run_first(photos):
     assert starting_order(runs, estimates, 1) == list(runs)
 
 
+@pytest.mark.parametrize(
+    "gigabytes, small, jobs, expected",
+    [(1, True, None, (4, 8)), (10, True, None, (2, 4)), (1, False, None, (2, 1)), (1, True, 6, (2, 3))],
+)
+def test_small_runs_share_a_gpu_as_far_as_its_memory_goes(monkeypatch, tmp_path, gigabytes, small, jobs, expected):
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
+    monkeypatch.setattr(torch.cuda, "get_device_properties", lambda _: SimpleNamespace(total_memory=80 * 2**30))
+    crew = Crew(torch.device("cuda"), {}, tmp_path)
+    assert crew.layout([Estimate(1, gigabytes * 2**30, small)] * 50, jobs) == Layout(*expected)
+
+
 def test_a_shipped_recipe_is_recorded_under_one_name_however_it_is_typed(photos):
     jobs = Design.of(None, data="x", recipe="CIFAR-30").jobs(open_source(photos).read("val"))
-    assert {job.request.recipe for job in jobs} == {"cifar-fast"}
+    assert {job.request.recipe for job in jobs} == {"cifar-30"}
 
 
 def test_grafts_of_one_backbone_stand_on_one_board(hub, tmp_path, photos):

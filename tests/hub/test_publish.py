@@ -5,13 +5,14 @@ import pandas as pd
 import pytest
 import timm
 import torch
-from huggingface_hub import ModelCard
+from huggingface_hub import HfApi, ModelCard
 from huggingface_hub.utils import _http
 from safetensors.torch import load_file
 
 import bp_zoo
 from bp_zoo import ZooError
 from bp_zoo.data.labels import imagenet_classes
+from bp_zoo.hub.cards import licence_fields
 from bp_zoo.models.names import load_model
 from bp_zoo.training.recipe import load_recipe
 from bp_zoo.training.run_folder import RunFolder
@@ -137,6 +138,18 @@ def test_a_copy_that_comes_back_different_is_not_pinned(hub, finished_run, index
     with pytest.raises(ZooError, match="does not reproduce"):
         bp_zoo.publish(finished_run, namespace="me")
     assert not index.exists()
+
+
+def test_an_organisations_private_default_is_left_alone(hub, finished_run, monkeypatch):
+    asked, real = [], HfApi.create_repo
+    monkeypatch.setattr(HfApi, "create_repo", lambda *args, **kwargs: asked.append(kwargs) or real(*args, **kwargs))
+    bp_zoo.publish(finished_run, namespace="me")
+    assert [each["private"] for each in asked] == [None]
+
+
+def test_a_licence_that_the_hub_does_not_know_is_other_with_its_name():
+    assert licence_fields("Apache-2.0") == {"license": "apache-2.0"}
+    assert licence_fields("Fair Noncommercial (v1)") == {"license": "other", "license_name": "fair-noncommercial-v1"}
 
 
 def test_private_weights_do_not_go_into_a_public_repository(hub, finished_run):

@@ -3,6 +3,7 @@
 import os
 import signal
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 import timm
@@ -49,6 +50,38 @@ def test_every_block_keeps_to_its_device(name):
         block, x = BLOCKS[name].sample(), torch.randn(2, 64, 7, 7)
     with x.fake_mode, torch.no_grad():
         assert block(x).is_cuda and block.eval()(x).is_cuda
+
+
+@pytest.mark.parametrize("recipe", ["cifar-fast", "finetune", "modern-imagenet"])
+def test_a_training_step_keeps_to_its_device(recipe, monkeypatch):
+    """Fake tensors refuse to mix devices. Autograd's engine wants a driver, so the gradients are stand-ins."""
+
+    def backward(loss):
+        assert loss.is_cuda
+        for parameter in training.model.parameters():
+            parameter.grad = torch.ones_like(parameter)
+
+    monkeypatch.setattr(torch.Tensor, "backward", backward)
+    monkeypatch.setattr(
+        torch, "_fused_sgd_", lambda *lists, **_: torch._foreach_addcmul_(*lists)
+    )  # it has no fake form
+    monkeypatch.setattr(torch.Tensor, "pin_memory", lambda tensor: tensor)
+    monkeypatch.setattr(torch.nn.Module, "to", lambda module, *_, **__: module)
+    monkeypatch.setattr(torch.cuda, "default_generators", [Mock()])
+    with FakeTensorMode():
+        with torch.device("cuda"):
+            model = timm.create_model("cifar_resnet20_bp", layers=(1, 1, 1))
+        training = Learner(model, load_recipe(recipe), 0, Accelerator(cpu=True), torch.device("cuda"), "fp32")
+        training.train_at(16)
+        assert training.step(0, 1.0, batch(), 4).is_cuda
+        assert all(tensor.is_cuda for tensor in training.state().values())
+
+
+def test_a_folder_resumes_with_the_recipe_that_it_began_with(tmp_path, photos):
+    first = bp_zoo.train("cifar_resnet20", photos, tmp_path / "old", recipe="cifar-30", epochs=1)
+    (tmp_path / "old" / "result.json").unlink()
+    assert bp_zoo.train("cifar_resnet20", photos, tmp_path / "old", epochs=1)["sha256"] == first["sha256"]
+    assert bp_zoo.train("cifar_resnet20", photos, tmp_path / "new", epochs=1)["recipe_name"] == "cifar-fast"
 
 
 def test_fp32_is_true_in_both_passes_whatever_the_user_has_set():
