@@ -71,7 +71,8 @@ def test_a_training_step_keeps_to_its_device(recipe, monkeypatch):
     with FakeTensorMode():
         with torch.device("cuda"):
             model = timm.create_model("cifar_resnet20_bp", layers=(1, 1, 1))
-        training = Learner(model, load_recipe(recipe), 0, Accelerator(cpu=True), torch.device("cuda"), "fp32")
+        values = load_recipe(recipe, ema_decay=0.0)  # a copy of the model would get a fake mode of its own
+        training = Learner(model, values, 0, Accelerator(cpu=True), torch.device("cuda"), "fp32")
         training.train_at(16)
         assert training.step(0, 1.0, batch(), 4).is_cuda
         assert all(tensor.is_cuda for tensor in training.state().values())
