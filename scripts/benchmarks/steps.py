@@ -41,7 +41,7 @@ def medians(actions: list[Callable[[], object]], rounds: int) -> list[float]:
 def training_step(name: str, image_size: int, batch: int) -> Callable[[], object]:
     """The trainer's own step, on random pixels."""
     keep_freed_memory()
-    model = timm.create_model(name, zero_init_last=False)
+    model: Any = timm.create_model(name, zero_init_last=False)
     model.pretrained_cfg["input_size"] = (3, image_size, image_size)
     recipe, accelerator = load_recipe("cifar-30", batch_size=batch), Accelerator(cpu=DEVICE == "cpu")
     learner = Learner(model, recipe, 0, accelerator, torch.device(DEVICE), FAST)
