@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 Pair = int | Sequence[int]
+VECTOR = 16  # channels, on the widest processors
 
 
 def both(value: Pair) -> tuple[int, int]:
@@ -45,7 +46,8 @@ def convolve(
     """Compute `F.conv2d`, but faster on the smallest maps, and with right gradients there.
 
     oneDNN's half-precision gradient can be garbage if a strided convolution's input is one pixel wide, or if the
-    padding exceeds the input. Those that are not linear layers run in fp32.
+    padding exceeds the input. Those that are not linear layers run in fp32. A strided 1x1 convolution of fewer
+    channels than a vector holds overruns a buffer (oneDNN#6035), so its pixels are picked beforehand.
     """
     sides, kernel, strides, dilations = input.shape[-2:], weight.shape[2:], both(stride), both(dilation)
     if isinstance(padding, str):
@@ -56,6 +58,9 @@ def convolve(
             rows, columns = map(taps, sides, kernel, strides, pads, dilations)
             if rows is not None and columns is not None:
                 return as_linear(input, weight, bias, rows, columns)
+    if kernel == (1, 1) and pads == (0, 0) and max(strides) > 1 and weight.shape[1] < VECTOR:
+        picked = input[..., :: strides[0], :: strides[1]]
+        return F.conv2d(picked, weight, bias, groups=groups)
     risky = pads[0] > sides[0] or pads[1] > sides[1] or (strides[1] > 1 and sides[1] == 1)
     if risky and torch.is_autocast_enabled("cpu"):
         with torch.autocast("cpu", enabled=False):

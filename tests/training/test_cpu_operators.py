@@ -46,6 +46,14 @@ def test_bf16_gradients_are_right_on_tiny_maps(kernel, stride, padding, sides, g
         assert (ours - exact).norm() < 0.02 * exact.norm()
 
 
+@pytest.mark.parametrize("channels", [3, 4, 12])
+def test_a_narrow_strided_shortcut_has_right_gradients(channels):
+    conv, x = nn.Conv2d(channels, 8, 1, 2).to(memory_format=torch.channels_last), torch.randn(32, channels, 15, 16)
+    with CpuOperators():
+        found = output_and_gradients(conv, x)
+    torch.testing.assert_close(found, output_and_gradients(conv.double(), x), check_dtype=False, atol=1e-3, rtol=1e-3)
+
+
 def test_the_trainer_does_not_convolve_maps_that_a_kernel_covers():
     learner = Learner(
         timm.create_model("resnet10t", num_classes=2),
