@@ -14,6 +14,7 @@ __all__ = [
     "ZooError",
     "__version__",
     "add_attention",
+    "analyse",
     "compare",
     "evaluate",
     "explain",
@@ -32,6 +33,7 @@ __all__ = [
 # The rest is loaded on first use, so that `import bp_zoo` costs little more than `import timm`. Editors and type
 # checkers read the first branch.
 if TYPE_CHECKING:
+    from bp_zoo.analysis.analyse import analyse
     from bp_zoo.comparison.compare import compare
     from bp_zoo.evaluation.evaluate import evaluate
     from bp_zoo.evaluation.explain import explain
@@ -44,6 +46,7 @@ if TYPE_CHECKING:
     from bp_zoo.training.train import train
 else:
     _MODULES = {
+        "analyse": "analysis.analyse",
         "compare": "comparison.compare",
         "evaluate": "evaluation.evaluate",
         "explain": "evaluation.explain",

@@ -15,7 +15,6 @@ from safetensors.torch import save
 import bp_zoo
 from bp_zoo.analysis.boards import make_boards
 from bp_zoo.analysis.records import Records
-from bp_zoo.analysis.verdict import paired
 from bp_zoo.attention import PAPER_BLOCKS
 from bp_zoo.leaderboard.project import project_files
 from bp_zoo.schema.index import SHIPPED, read_index
@@ -81,7 +80,14 @@ def test_graft_cards_say_so_first_and_claim_no_evaluation():
 
 
 @pytest.mark.parametrize(
-    "page", ["README.md", "docs/models.md", "model_cards/resnet18.graft.md", "model_cards/cifar_resnet20_bp.cifar10.md"]
+    "page",
+    [
+        "README.md",
+        "docs/models.md",
+        "docs/verdicts.md",
+        "model_cards/resnet18.graft.md",
+        "model_cards/cifar_resnet20_bp.cifar10.md",
+    ],
 )
 def test_snippets_run(hub, tmp_path, monkeypatch, capsys, page):
     hub.add("timm/resnet18.a1_in1k", {"model.safetensors": save(timm.create_model("resnet18").state_dict())})
@@ -115,13 +121,9 @@ def test_the_readme_gives_the_recorded_difference_of_bp_on_resnet18():
 
 
 def test_the_findings_give_the_recorded_difference_of_binary_over_average_pooling():
-    board = recorded_board("cifar100--cifar_resnet20--cifar-30--")
-    runs = {variant.block: variant.runs for variant in board.variants}
-    differences = [runs["bp"][seed]["top1"] - run["top1"] for seed, run in runs["bp:pooling=avg"].items()]
-    difference = paired(differences, board.rows[0]["images"], comparisons=1)
-    assert f"{difference.mean:.2f} ± {difference.margin:.2f} points" in (ROOT / "docs" / "findings.md").read_text(
-        encoding="utf-8"
-    )
+    difference = recorded_board("cifar100--cifar_resnet20--cifar-30--").outcome.family.between("bp", "bp:pooling=avg")
+    findings = (ROOT / "docs" / "findings.md").read_text(encoding="utf-8")
+    assert f"{difference.mean:.2f} ± {difference.margin:.2f} points" in findings
 
 
 def test_one_new_file_adds_a_block(tmp_path, photos, recipe):

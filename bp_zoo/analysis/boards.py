@@ -5,12 +5,14 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from bp_zoo.analysis.records import Experiment, experiment_key, setting, slug
-from bp_zoo.analysis.rows import Speeds, listed_row, trained_row
-from bp_zoo.analysis.verdict import VariantResult, compare_variants, sentence
+from bp_zoo.analysis.rows import Speeds, data_in_words, listed_row, reference_rows, scored_in_words, trained_row
+from bp_zoo.analysis.summary import summary
+from bp_zoo.analysis.verdict import Outcome, VariantResult, compare_variants
 from bp_zoo.schema.model import PLAIN
-from bp_zoo.schema.row import Row, TrainedRow
+from bp_zoo.schema.row import Cells, Row, TrainedRow
 from bp_zoo.schema.run import RunRecord
-from bp_zoo.schema.score import ScoreRecord
+from bp_zoo.schema.score import Metric, ScoreRecord
+from bp_zoo.utils.text import shared_name
 
 
 @dataclass
@@ -22,7 +24,15 @@ class Board:
     trained: list[TrainedRow] = field(default_factory=list)  # a board has these rows or the listed ones
     listed: list[Row] = field(default_factory=list)
     verdict: str = ""
-    variants: list[VariantResult] = field(default_factory=list)
+    outcome: Outcome | None = None
+
+    @property
+    def variants(self) -> list[VariantResult]:
+        return self.outcome.variants if self.outcome else []
+
+    @property
+    def references(self) -> list[Cells]:
+        return reference_rows(self.outcome) if self.outcome else []
 
     @property
     def rows(self) -> list[Row]:
@@ -33,40 +43,40 @@ class Board:
         return any(variant.ranked for variant in self.variants)
 
 
-def make_boards(runs: Sequence[RunRecord], scores: Sequence[ScoreRecord], speeds: Speeds) -> list[Board]:
+def make_boards(
+    runs: Sequence[RunRecord], scores: Sequence[ScoreRecord], speeds: Speeds, metric: Metric = "top1"
+) -> list[Board]:
     """Return the boards of the runs, then one unranked board for each set of images with other scores."""
     other_scores = {(score["model"], score["data_digest"]): score for score in scores}
     rescored = []
-    for run in sorted(runs, key=lambda run: (run["dataset"], experiment_key(run))):
+    for run in sorted(runs, key=lambda run: (run["dataset"], experiment_key(run), run["backbone"])):
         score = other_scores.pop((run.get("weights", ""), run["data_digest"]), None)
         if score and score["sha256"] == run["sha256"]:  # the latest scoring of the same file counts
             run = {**run, "top1": score["top1"], "top5": score["top5"], "hits": score["hits"]}
         rescored.append(run)
-    return [*_boards_of_runs(rescored, speeds), *_boards_of_scores(list(other_scores.values()), speeds)]
+    return [*_boards_of_runs(rescored, speeds, metric), *_boards_of_scores(list(other_scores.values()), speeds)]
 
 
-def _boards_of_runs(runs: Sequence[RunRecord], speeds: Speeds) -> Iterator[Board]:
+def _boards_of_runs(runs: Sequence[RunRecord], speeds: Speeds, metric: Metric) -> Iterator[Board]:
     """Yield a board for each experiment, backbone and setting. Further settings of one recipe are numbered as forms."""
     settings: dict[tuple[Experiment, str], list[str]] = defaultdict(list)
-    families: dict[tuple[Experiment, int], list[RunRecord]] = defaultdict(list)
+    families: dict[tuple[Experiment, int, str], list[RunRecord]] = defaultdict(list)
     for run in runs:
         known = settings[experiment_key(run), run["backbone"]]
         if setting(run) not in known:
             known.append(setting(run))
-        families[experiment_key(run), known.index(setting(run))].append(run)
-    for (experiment, form), members in families.items():
-        results, first = compare_variants(members), members[0]
+        families[experiment_key(run), known.index(setting(run)), run["backbone"]].append(run)
+    for (experiment, form, backbone), members in families.items():
+        outcome, first = compare_variants(members, metric), members[0]
         recipe = f"{experiment.recipe_name} (form {form + 1})" if form else experiment.recipe_name
         digests = experiment.train_digest[:3] + experiment.test_digest[:3]
-        for backbone in dict.fromkeys(result.backbone for result in results):
-            own = [result for result in results if result.backbone == backbone]
-            yield Board(
-                title=f"{backbone} on {first['data']['test']}, recipe {recipe}, {experiment.epochs} epochs",
-                key=slug(first["dataset"], backbone, recipe, experiment.epochs, digests),
-                trained=[trained_row(result, speeds) for result in own],
-                verdict=sentence(own),
-                variants=own,
-            )
+        yield Board(
+            title=f"{backbone} on {data_in_words(first)}, recipe {recipe}, {experiment.epochs} epochs",
+            key=slug(first["dataset"], backbone, recipe, experiment.epochs, digests),
+            trained=[trained_row(variant, outcome, speeds) for variant in outcome.variants],
+            verdict=summary(outcome),
+            outcome=outcome,
+        )
 
 
 def _boards_of_scores(scores: Sequence[ScoreRecord], speeds: Speeds) -> Iterator[Board]:
@@ -76,4 +86,5 @@ def _boards_of_scores(scores: Sequence[ScoreRecord], speeds: Speeds) -> Iterator
     for digest, members in by_images.items():
         rows = [listed_row(score, members, speeds) for score in members]
         rows.sort(key=lambda row: (row["backbone"], row["block"] != PLAIN, row["model"]))
-        yield Board(f"Listed, not ranked: {members[0]['data']}", slug(members[0]["dataset"], digest[:6]), listed=rows)
+        key = slug(shared_name(members[0]["dataset"]), digest[:6])
+        yield Board(f"Listed, not ranked: {scored_in_words(members[0])}", key, listed=rows)

@@ -43,7 +43,9 @@ def variant_name(run: RunRecord) -> str:
 
 
 def experiment_key(run: RunRecord) -> Experiment:
-    return Experiment(run["train_digest"], run["test_digest"], run["recipe_name"], str(run["recipe"]["epochs"]))
+    fold = run["data"].get("fold")  # the folds of a cross-validation stand on one board
+    digests = (f"{fold['of']}f{fold['digest']}", fold["digest"]) if fold else (run["train_digest"], run["test_digest"])
+    return Experiment(*digests, run["recipe_name"], str(run["recipe"]["epochs"]))
 
 
 def setting(run: RunRecord) -> str:

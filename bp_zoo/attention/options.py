@@ -1,5 +1,6 @@
 """Blocks and their options as users type them: `bp:pooling=avg:expansion=4`."""
 
+import re
 from collections.abc import Iterable
 
 from bp_zoo.attention.registry import find_block
@@ -14,8 +15,16 @@ def parse_options(texts: Iterable[str]) -> Options:
         key, equals, value = (part.strip().lower() for part in text.partition("="))
         if not (key and equals and value):
             raise ZooError(f"an option is written key=value, as in pooling=avg, not {text!r}")
-        options[key] = int(value) if value.isdecimal() else {"true": True, "false": False}.get(value, value)
+        options[key] = _value(value)
     return options
+
+
+def _value(text: str) -> object:
+    if re.fullmatch(r"[+-]?\d+", text):
+        return int(text)
+    if re.fullmatch(r"[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?", text):
+        return float(text)
+    return {"true": True, "false": False}.get(text, text)
 
 
 def parse_block(text: str) -> tuple[str, Options]:

@@ -3,14 +3,13 @@
 import logging
 import sys
 
-import torch
 import typer
 from huggingface_hub.utils import disable_progress_bars
 
 from bp_zoo.cli import compare, evaluate, explain, export, inspect, leaderboard, listing, predict, publish, train
 from bp_zoo.cli.common import ManyValues
 from bp_zoo.utils.console import console, note
-from bp_zoo.utils.errors import Stopped, ZooError, first_line
+from bp_zoo.utils.errors import Stopped, ZooError, is_out_of_memory, memory_advice
 from bp_zoo.utils.private import HUB_RETRY_LOGGER
 
 app = typer.Typer(
@@ -49,6 +48,8 @@ def main(arguments: list[str] | None = None) -> None:
     except (ZooError, OSError) as error:
         note(f"error: {error}")
         sys.exit(1)
-    except (MemoryError, torch.OutOfMemoryError) as error:
-        note(f"error: out of memory; in training, --accumulate N needs less ({first_line(error)})")
+    except (MemoryError, RuntimeError) as error:
+        if not is_out_of_memory(error):
+            raise
+        note(f"error: {memory_advice(error)}")
         sys.exit(1)

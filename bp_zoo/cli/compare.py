@@ -31,12 +31,20 @@ def run(
         Names, typer.Option("--blocks", "--block", help="As in bp,se,bp:pooling=avg. By default six.")
     ] = None,
     seeds: Annotated[Names, typer.Option(help="A count (3 by default), or a list such as 0,4.")] = None,
+    plain_seeds: Annotated[
+        int | None, typer.Option(help="The plain network's seeds. By default up to twice as many.")
+    ] = None,
+    resolution: Annotated[float | None, typer.Option(help="Plan the seeds for a margin of this many points.")] = None,
+    folds: Annotated[int | None, typer.Option(help="Cross-validate with this many folds.")] = None,
+    metric: Annotated[str | None, typer.Option(help="top1, top5, balanced_accuracy, macro_f1 or auc.")] = None,
     recipe: RecipeName = None,
     epochs: Epochs = None,
     file: Annotated[str | None, typer.Option(help="A comparison file, screening, or paper-table1 to 5.")] = None,
     jobs: Annotated[
         int | None, typer.Option(help="Runs at once. By default one for each core, or what fits on each GPU.")
     ] = None,
+    slurm: Annotated[str | None, typer.Option(help="Train as a job array on this Slurm partition.")] = None,
+    sbatch: Annotated[Names, typer.Option(help="An option for sbatch, as in mem=16G.")] = None,
     device: Device = "auto",
     precision: Precision = "auto",
     accumulate: Accumulate = None,
@@ -51,10 +59,16 @@ def run(
         backbones=split_commas(backbones),
         blocks=split_commas(blocks),
         seeds=_seeds(split_commas(seeds)),
+        plain_seeds=plain_seeds,
+        resolution=resolution,
+        folds=folds,
+        metric=metric,
         recipe=recipe,
         epochs=epochs,
         file=file,
         jobs=jobs,
+        slurm=slurm,
+        sbatch=sbatch or [],
         device=device,
         precision=precision,
         accumulate=accumulate,
@@ -62,7 +76,7 @@ def run(
     )
     for board in result.boards:
         print(f"\n{printable(board.title)}")
-        print_table(*cells(board.rows, BRIEF))
+        print_table(*cells([*board.rows, *board.references], BRIEF))
     if result.boards:
         print(printable(f"All figures are in {out / 'index.html'}"))
         print(f"\n{result.verdict}")

@@ -25,6 +25,9 @@ def _data_options(
     config: Annotated[str | None, _option("The config of a Hub data set.")] = None,
     train_split: Annotated[str | None, _option("The split to train on. By default train.")] = None,
     split: Annotated[str | None, _option("The split to score, or hold-out. By default val, else test.")] = None,
+    fold: Annotated[
+        str | None, _option("Score this fold of all the images, such as 2/5, and train on the rest.")
+    ] = None,
     pixel_range: Annotated[
         Any, _option("Black and white in deep images. By default measured.", parser=_numbers, metavar="LOW,HIGH")
     ] = None,

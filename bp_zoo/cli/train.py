@@ -47,4 +47,7 @@ def run(
     )
     if os.environ.get("RANK", "0") == "0":
         print(printable(f"top-1 {record['top1']:.2f}, top-5 {record['top5']:.2f} on {record['data']['test']}"))
+        guess = record.get("references", {}).get("commonest_class", {}).get("top1")
+        if guess and record["top1"] <= guess:
+            print(f"That is no better than always guessing the commonest class ({guess:.2f})")
         print(printable(f"The model is local-dir:{out / 'model'}"))

@@ -15,7 +15,7 @@ from bp_zoo.training.plan import Images, Plan, Request
 from bp_zoo.training.processes import make_accelerator
 from bp_zoo.training.run_folder import Arithmetic, RunFolder
 from bp_zoo.training.train import execute
-from bp_zoo.utils.errors import Stopped, ZooError, first_line
+from bp_zoo.utils.errors import Stopped, ZooError, first_line, is_out_of_memory, memory_advice
 from bp_zoo.utils.machine import using_threads
 from bp_zoo.utils.stopping import stop_requests
 from bp_zoo.utils.turns import taking_turns
@@ -43,6 +43,8 @@ def _plan(order: Order) -> Plan:
 def _in_words(error: Exception) -> str:
     if isinstance(error, ZooError):
         return str(error)
+    if is_out_of_memory(error):
+        return memory_advice(error)
     traceback.print_exception(error)
     return first_line(error)
 

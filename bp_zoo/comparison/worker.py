@@ -1,96 +1,92 @@
 """A process that does one piece of work after another, so that a crash costs one piece and the imports are paid once.
 
-It reads pickled calls from the comparison, and writes their results back. When its input closes, because the
-comparison was stopped or killed, it saves and exits.
+Each is an executor of its own, since a pool breaks as a whole when one of its processes dies. They are loky's, which,
+unlike those of `concurrent.futures`, do not run the user's script again.
 """
 
 import os
-import pickle
-import queue
 import signal
-import subprocess
 import sys
 import threading
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
+import psutil
+from loky import BrokenProcessPool, ProcessPoolExecutor
+
 from bp_zoo.utils.errors import Stopped, ZooError
+from bp_zoo.utils.stopping import stop_requests
+
+POLL_SECONDS = 0.2
 
 
 class Ended(ZooError):
     """A worker's process ended before it answered."""
 
 
+def _begin(log: Path, parent: int, stop_file: Path) -> None:
+    """Send all output to the log, and watch for the comparison's end. A file asks for that on any system."""
+    with log.open("a") as file:
+        os.dup2(file.fileno(), 1)
+        os.dup2(file.fileno(), 2)
+    if sys.platform != "win32":
+        os.setsid()  # Ctrl-C is for the comparison to handle
+
+    def watch(comparison: psutil.Process) -> None:
+        with suppress(psutil.NoSuchProcess):
+            while comparison.is_running() and comparison.status() != psutil.STATUS_ZOMBIE and not stop_file.exists():
+                time.sleep(POLL_SECONDS)
+        signal.raise_signal(signal.SIGTERM)
+
+    threading.Thread(target=watch, args=(psutil.Process(parent),), daemon=True).start()
+
+
+def _called[R](function: Callable[[], R]) -> R:
+    """Call a function. If the process is told to stop meanwhile, it exits once the work is saved."""
+    with stop_requests() as stop, suppress(Stopped):
+        result = function()
+        if not stop.is_set():
+            return result
+    os._exit(0)
+
+
 class Worker:
     """The comparison's end of one such process, which starts with the first call."""
 
     def __init__(self, environment: dict[str, str], log: Path) -> None:
-        self.environment, self.log = environment, log
-        self.process: subprocess.Popen[bytes] | None = None
+        self.environment, self.log, self.stop_file = environment, log, log.with_suffix(f".{os.getpid()}.stop")
+        self.executor: ProcessPoolExecutor | None = None
         self.closed = False
         self.lock = threading.Lock()
 
     def call[R](self, function: Callable[[], R]) -> R:
         """Call a function in the process, and return its result."""
-        with self.lock:
-            if self.closed:
-                raise Ended("stopped")
-            process = self.process = self.process or self._start()
-            assert process.stdin and process.stdout
-            with suppress(BrokenPipeError):
-                pickle.dump(function, process.stdin)
-                process.stdin.flush()
-        with suppress(EOFError):
-            return pickle.load(process.stdout)
-        self.process = None
-        if code := process.wait():
-            raise Ended(f"its process ended with code {code}, perhaps for lack of memory; see {self.log}")
-        raise Ended("its process was told to stop, and saved first")
+        try:
+            with self.lock:
+                if self.closed:
+                    raise Ended("stopped")
+                self.executor = self.executor or self._start()
+                future = self.executor.submit(_called, function)
+            return future.result()
+        except BrokenProcessPool as error:
+            self.executor = None
+            if "EXIT(0)" in str(error) or "SIGTERM" in str(error):  # loky gives the exit code in words only
+                raise Ended("its process was told to stop, and saved first") from error
+            raise Ended(f"its process was killed, perhaps for lack of memory; see {self.log}") from error
 
-    def _start(self) -> "subprocess.Popen[bytes]":
+    def _start(self) -> ProcessPoolExecutor:
         self.log.parent.mkdir(exist_ok=True)
-        with self.log.open("a") as log:
-            return subprocess.Popen(
-                [sys.executable, "-P", "-m", __name__],
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                stderr=log,
-                env=os.environ | self.environment | {"PYTHONPATH": os.pathsep.join(sys.path)},
-                start_new_session=True,
-            )
+        self.stop_file.unlink(missing_ok=True)
+        arguments = self.log.absolute(), os.getpid(), self.stop_file.absolute()
+        return ProcessPoolExecutor(1, initializer=_begin, initargs=arguments, env=self.environment)
 
     def close(self) -> None:
         """Have the process save and exit, and wait for that."""
         with self.lock:
-            self.closed, process = True, self.process
-        if process and process.stdin:
-            with suppress(BrokenPipeError):
-                process.stdin.close()
-            process.wait()
-
-
-def serve() -> None:
-    answers, incoming = os.fdopen(os.dup(1), "wb"), os.fdopen(os.dup(0), "rb")
-    os.dup2(2, 1)  # whatever a library prints goes to the log
-    calls: queue.SimpleQueue[Callable[[], object]] = queue.SimpleQueue()
-
-    def listen() -> None:
-        try:
-            with suppress(EOFError):
-                while True:
-                    calls.put(pickle.load(incoming))
-        finally:
-            calls.put(lambda: os._exit(0))
-            signal.raise_signal(signal.SIGTERM)  # `os.kill` would skip the handler on Windows
-
-    threading.Thread(target=listen, daemon=True).start()
-    with suppress(Stopped):
-        while True:
-            pickle.dump(calls.get()(), answers)
-            answers.flush()
-    os._exit(0)
-
-
-if __name__ == "__main__":
-    serve()
+            self.closed, executor, self.executor = True, self.executor, None
+        if executor:
+            self.stop_file.touch()
+            executor.shutdown()
+            self.stop_file.unlink()

@@ -64,3 +64,20 @@ def held_out(images: ImageSet, clusters: list[list[int]]) -> NDArray[np.bool_]:
         if any(not taken[labels[i]] for i in cluster):
             take(cluster, counts(cluster))
     return held
+
+
+def fold_numbers(images: ImageSet, clusters: list[list[int]], folds: int) -> NDArray[np.int64]:
+    """Return each image's fold, from 1: whole clusters, with every class spread as evenly as they allow.
+
+    Each cluster, largest first and then by hash, joins the fold that holds least of its classes. Folds are part of a
+    stored run's identity, so they must not change with a release of scikit-learn.
+    """
+    hashes, totals = images.hashes.tolist(), np.bincount(images.labels)
+    counts, sizes, numbers = np.zeros((folds, len(totals))), np.zeros(folds), np.empty(len(images), np.int64)
+    for cluster in sorted(clusters, key=lambda cluster: (-len(cluster), sum({hashes[i] for i in cluster}) % 2**64)):
+        labels, added = np.unique(images.labels[cluster], return_counts=True)
+        fold = np.lexsort((sizes, (counts[:, labels] * added / totals[labels] ** 2).sum(1)))[0]
+        counts[fold, labels] += added
+        sizes[fold] += len(cluster)
+        numbers[cluster] = fold + 1
+    return numbers

@@ -8,12 +8,12 @@ from numpy.typing import NDArray
 
 from bp_zoo.data.copies import identities, is_among, is_related
 from bp_zoo.data.fingerprints import Hashes, checked
-from bp_zoo.data.hold_out import clusters_by_hash, clusters_of, held_out
+from bp_zoo.data.hold_out import clusters_by_hash, clusters_of, fold_numbers, held_out
 from bp_zoo.data.image_set import ImageSet
 from bp_zoo.data.source import Source
 from bp_zoo.data.split_names import HOLD_OUT, WHOLE
 from bp_zoo.schema.data_options import NEAR_COPIES
-from bp_zoo.utils.errors import ZooError
+from bp_zoo.utils.errors import ZooError, some
 
 NO_HASHES: Hashes = np.empty(0, np.uint64)
 
@@ -73,7 +73,16 @@ def hold_out(source: Source, images: ImageSet) -> NDArray[np.bool_]:
     """Return a mask of the checked images that are held out."""
     if source.options.format1:
         return held_out(images, clusters_by_hash(images))
-    return held_out(images, clusters_of(images, near=source.options.group == NEAR_COPIES))
+    clusters = clusters_of(images, near=source.options.group == NEAR_COPIES)
+    if not source.options.fold:
+        return held_out(images, clusters)
+    number, folds = map(int, source.options.fold.split("/"))
+    if len(clusters) < folds:
+        raise ZooError(f"{images.name} has {len(clusters)} groups or distinct images, too few for {folds} folds")
+    numbers, present = fold_numbers(images, clusters, folds), np.unique(images.labels).tolist()
+    if lone := [images.classes[label] for label in present if not np.ptp(numbers[images.labels == label])]:
+        raise ZooError(f"{some(lone)} has one image or group only, so it cannot be both trained on and scored")
+    return numbers == number
 
 
 def partition(source: Source, trained_before: Hashes = NO_HASHES) -> Partition:
@@ -83,14 +92,15 @@ def partition(source: Source, trained_before: Hashes = NO_HASHES) -> Partition:
         raise ZooError(f"{train.name} has one class only, and training needs two")
     if split in (source.train_split, WHOLE):
         raise ZooError(f"a run cannot be scored on the {split} split, which it trains on; use --split {HOLD_OUT}")
-    if split == HOLD_OUT:
+    if is_held_out := split == HOLD_OUT:
         [whole] = checked([train], source.options.pixel_range)
         held = hold_out(source, whole)
         if not held.any():
             cause = "groups" if any(whole.groups) else "images"
             advice = "; if they are not groups, pass --group none" if any(whole.groups) else ""
             raise ZooError(f"{train.name} has too few {cause} to hold any out for scoring{advice}")
-        train, test = source.named(whole.where(~held), "less its hold-out"), source.named(whole.where(held), split)
+        split = f"fold {source.options.fold}" if source.options.fold else split
+        train, test = source.named(whole.where(~held), f"less its {split}"), source.named(whole.where(held), split)
     else:
         train, test = checked([train, source.read(split)], source.options.pixel_range)
     leak = Leak.of(source, test, [train], np.union1d(identities(train), trained_before))
@@ -103,4 +113,4 @@ def partition(source: Source, trained_before: Hashes = NO_HASHES) -> Partition:
         test = source.named(leak.removed_from(test), split, f", without {leak}")
     labels = test.labels_for(train.classes, f"{train.name}, unlike {test.name},")
     test = replace(test, labels=labels, classes=train.classes)
-    return Partition(train, test, given_test, leak, split == HOLD_OUT, kept_whole)
+    return Partition(train, test, given_test, leak, is_held_out, kept_whole)

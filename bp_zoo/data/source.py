@@ -62,7 +62,9 @@ class Source:
 
     @property
     def train_split(self) -> str:
-        return canonical_split(self.options.train_split or (WHOLE if WHOLE in self.splits else "train"))
+        return canonical_split(
+            self.options.train_split or (WHOLE if WHOLE in self.splits or self.options.fold else "train")
+        )
 
     @property
     def can_train(self) -> bool:
@@ -71,6 +73,8 @@ class Source:
     @cached_property
     def test_split(self) -> str:
         """The split that is scored: the user's, else val, else test, else a hold-out."""
+        if self.options.fold:
+            return HOLD_OUT
         if self.options.split:
             return canonical_split(self.options.split)
         others = [split for split in ("val", "test") if self.train_split not in (split, WHOLE)]

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from bp_zoo.data.labels import imagenet_classes
 from bp_zoo.data.preprocess import Preprocessing
-from bp_zoo.evaluation.cost import cost
+from bp_zoo.evaluation.cost import cost, trainable
 from bp_zoo.models.loading import attention_is_untrained
 from bp_zoo.models.names import class_names, load_model, options_of, parse_model, weights_file
 from bp_zoo.schema.model import ModelSpec
@@ -28,8 +28,9 @@ class Prediction(TypedDict):
 class Classifier:
     def __init__(self, model: str | Path | ModelSpec, precision: str = "fp32", device: str = "auto") -> None:
         self.spec, self.precision, self.device = parse_model(model), precision, choose_device(device)
-        self.model = load_model(self.spec).eval().requires_grad_(False)
-        self.model.to(self.device, memory_format=memory_format(self.device))
+        self.model = load_model(self.spec).eval()
+        self.params = trainable(self.model)
+        self.model.requires_grad_(False).to(self.device, memory_format=memory_format(self.device))
         if not self.model.num_classes:
             raise ZooError(f"{self.spec} has no classifier")
         self.preprocessing = Preprocessing.of(self.model)
@@ -41,7 +42,8 @@ class Classifier:
         """What a score records about the model."""
         file = weights_file(self.model)
         return {
-            **cost(self.model, self.preprocessing.transform.input_size),
+            "params": self.params,
+            "macs": cost(self.model, self.preprocessing.transform.input_size)["macs"],
             "architecture": self.model.pretrained_cfg["architecture"],
             "options": options_of(self.model),
             "untrained_attention": self.untrained_attention,

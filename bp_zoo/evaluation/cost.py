@@ -11,9 +11,13 @@ from torch.utils.flop_counter import FlopCounterMode
 from bp_zoo.schema.score import Cost
 
 
+def trainable(model: Any) -> int:
+    return sum(p.numel() for p in model.parameters() if p.requires_grad)
+
+
 @torch.enable_grad()  # without it, the counter fails on a view of a parameter
 def cost(model: Any, input_size: Sequence[int]) -> Cost:
-    """Return the parameters, and the multiply-adds (MACs) of convolutions and matrix products for one image."""
+    """Return the trainable parameters, and one image's multiply-adds (MACs) in convolutions and matrix products."""
     x = torch.zeros(1, *input_size, device=next(model.parameters()).device)
     # Attention with narrow heads sums its products term by term.
     summed = dict.fromkeys(
@@ -22,4 +26,4 @@ def cost(model: Any, input_size: Sequence[int]) -> Cost:
     counter = FlopCounterMode(display=False, custom_mapping=summed)
     with counter, sdpa_kernel(SDPBackend.MATH):  # the CPU's fused one is not counted
         model.eval()(x)
-    return {"params": sum(p.numel() for p in model.parameters()), "macs": counter.get_total_flops() // 2}
+    return {"params": trainable(model), "macs": counter.get_total_flops() // 2}

@@ -15,7 +15,7 @@ from bp_zoo.evaluation.predict import image_files, input_batches
 from bp_zoo.models.names import parse_model
 from bp_zoo.utils.errors import ZooError, require_extra
 from bp_zoo.utils.files import PICTURE_MARK, replacing
-from bp_zoo.utils.text import printable
+from bp_zoo.utils.text import printable, shared_name
 
 MAX_PANELS = 200
 FORMATS = (".png", ".jpg", ".pdf", ".svg")
@@ -48,7 +48,7 @@ def _maps_figure(files: list[str], models: Sequence[str | Path]) -> Figure:
     style = {"fontsize": 9, "parse_math": False}
     for column, name in enumerate(models, 1):
         classifier, row = Classifier(name), 0
-        heading = f"{_label(name)}\n"
+        heading = f"{_label(shared_name(name))}\n"
         if classifier.untrained_attention:
             heading += "(attention untrained)\n"
         for pixels in input_batches(files, classifier):
@@ -75,7 +75,7 @@ def _gates_figure(files: list[str], models: Sequence[str | Path]) -> Figure:
         gates = gate_values(name, files)
         values.boxplot([each.ravel() for each in gates.values()], whis=(0, 100), tick_labels=list(gates))
         values.set_ylabel("Gate value")
-        values.set_title(f"{_label(name, 40)}: all channels and images", fontsize=10, parse_math=False)
+        values.set_title(f"{_label(shared_name(name), 40)}: all channels and images", fontsize=10, parse_math=False)
         change.bar(list(gates), [each.std(0).mean() for each in gates.values()])
         change.set(ylabel="SD between images", ylim=(0, None))
         change.set_title("Mean over channels; zero if the attention ignores the input", fontsize=10)

@@ -15,10 +15,9 @@ from torch import Tensor, nn
 
 from bp_zoo.attention import Attention, Head, Replacement
 from bp_zoo.models.insertion import attention_blocks
+from bp_zoo.schema.run import LIVE
 from bp_zoo.utils.errors import some
 from bp_zoo.utils.machine import true_fp32
-
-LIVE = 0.01  # a block whose variation is no more than this counts as constant
 
 
 class _Fit:
@@ -107,6 +106,4 @@ def constant_in_words(model: nn.Module, variation: Mapping[str, float]) -> str:
     if not constant:
         return ""
     count = f"{len(constant)} of {len(variation)} attention blocks"
-    return (
-        f"{count} ended constant, and treat all images alike ({some(constant)}); less weight decay may keep them live"
-    )
+    return f"{count} ended constant, and treat all images alike ({some(constant)}); train longer, or decay them less"

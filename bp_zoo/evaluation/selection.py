@@ -32,7 +32,7 @@ def open_for(models: Sequence[ModelSpec], data: str | Path, given: DataOptions) 
         remembered = DataOptions.given(stored["options"] | {"pixel_range": None})
         is_same_data = last_name(data) == stored["name"]
         if not is_same_data:
-            remembered = remembered.model_copy(update={"split": None, "train_split": None})
+            remembered = remembered.model_copy(update={"split": None, "train_split": None, "fold": None})
         if (options := given.over(remembered)) != given:
             with suppress(Unreachable if is_same_data else ZooError):
                 source = open_source(data, options)
@@ -73,13 +73,14 @@ def select(source: Source, histories: Sequence[History], *, check: bool = False)
     Images are checked only if that needs it.
     """
     trained = np.unique(np.concatenate([history.trained for history in histories]))
-    if not (check or len(trained) or (source.options.split and source.test_split == HOLD_OUT)):
+    asks_for_held = source.test_split == HOLD_OUT and (source.options.split or source.options.fold)
+    if not (check or len(trained) or asks_for_held):
         return Selection(_pool(source), [])
     context = _checked(source)
     pool, split = context[0], source.test_split
     scored_before = np.concatenate([history.scored for history in histories])
-    if split == HOLD_OUT and source.options.split:
-        held = is_among(pool, scored_before)
+    if asks_for_held:
+        held = is_among(pool, scored_before) & (not source.options.fold)
         pool = source.named(pool.where(held if held.any() else hold_out(source, pool)), split)
     if source.options.group != NO_GROUPS:
         trained = np.union1d(trained, _altered_copies(pool.where(~is_among(pool, scored_before)), histories))

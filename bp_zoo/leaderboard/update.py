@@ -15,6 +15,7 @@ from bp_zoo.analysis.rows import speed_key
 from bp_zoo.attention import PAPER_BLOCKS
 from bp_zoo.evaluation.evaluate import evaluate
 from bp_zoo.evaluation.speed import TimedModel, measure_speeds
+from bp_zoo.leaderboard.aliases import Aliases
 from bp_zoo.leaderboard.project import write_project_files
 from bp_zoo.models.names import full_name, load_model, parse_model
 from bp_zoo.models.resnet import ARCHITECTURES
@@ -97,11 +98,13 @@ def update_leaderboard(
     new_runs = [run.public_record() for path in runs for run in finished_runs(Path(path))]
     recorded = {(score["dataset"], score["model"]): score for score in records.scores()}
     own = records.is_own() or (bool(models) and not records.folder.exists())
-    wanted = [Evaluation(data, given, [full_name(parse_model(model)) for model in models])] if data and models else []
+    aliases = Aliases(folder, {name for key in recorded for name in key})
+    data, added = data and aliases.public(data), [aliases.public(full_name(parse_model(model))) for model in models]
+    wanted = [Evaluation(data, given, added)] if data and added else []
     if evaluate_again and not models:
         wanted = _wanted(recorded, {} if own else zoo_models(), data, given)
     kept: dict[str, str] = {}
-    scores = list(_scored(wanted, kept, strict=bool(models)))
+    scores = list(_scored(wanted, aliases, kept, strict=bool(models)))
     if check:
         _check(scores, recorded)
     else:
@@ -112,7 +115,7 @@ def update_leaderboard(
             if _supersedes(score, recorded.get((score["dataset"], score["model"]))):
                 records.put_score(score)
         if speed:
-            _measure(records)
+            _measure(records, aliases)
     boards = make_boards(records.runs(), records.scores(), records.speeds())
     if not boards:
         raise ZooError(f"{folder} has no recorded rows, and none could be scored")
@@ -141,10 +144,12 @@ def _wanted(
     return list(evaluations.values())
 
 
-def _scored(wanted: list[Evaluation], kept: dict[str, str], strict: bool) -> Iterator[ScoreRecord]:
+def _scored(wanted: list[Evaluation], aliases: Aliases, kept: dict[str, str], strict: bool) -> Iterator[ScoreRecord]:
     for dataset, options, names in wanted:
         try:
-            for score in evaluate(names, dataset, **cast(DataKeywords, options.changed())):
+            path, keywords = aliases.private(dataset), cast(DataKeywords, options.changed())
+            for name, score in zip(names, evaluate(list(map(aliases.private, names)), path, **keywords), strict=True):
+                score["model"], score["data"] = name, score["data"].replace(path, dataset, 1)
                 yield {"format": FORMAT, **score, "dataset": dataset, "versions": versions()}
         except Unreachable as error:
             if strict:
@@ -186,12 +191,13 @@ def _check(scores: list[ScoreRecord], recorded: dict[tuple[str, str], ScoreRecor
     note(f"{len(scores)} recorded rows hold, to within {TOLERANCE} images")
 
 
-def _measure(records: Records) -> None:
+def _measure(records: Records, aliases: Aliases) -> None:
     models = {}
     for run in records.runs():
         build = partial(load_model, run["architecture"], pretrained=False, num_classes=run["classes"], **run["options"])
         models[speed_key(run)] = TimedModel(build, run["preprocessing"]["input_size"])
     for score in records.scores():
-        models[speed_key(score)] = TimedModel(partial(load_model, score["model"]), score["preprocessing"]["input_size"])
+        build = partial(load_model, aliases.private(score["model"]))
+        models[speed_key(score)] = TimedModel(build, score["preprocessing"]["input_size"])
     for key, speed in measure_speeds(models).items():
         records.put_speed({"format": FORMAT, "subject": key, **speed})

@@ -33,6 +33,7 @@ def parse_model(name: str | Path | ModelSpec) -> ModelSpec:
         architecture, _, tag = text.partition(".")
         return ModelSpec(text, architecture, tag, *parts_of(architecture))
     if folder:
+        read_json(folder / CONFIG)  # timm would not name the file if it is damaged
         return ModelSpec(text, folder=folder)
     if text.startswith(("hf-hub:", "hf_hub:")):
         return ModelSpec(text, repo=text.partition(":")[2])

@@ -13,6 +13,7 @@ from bp_zoo.analysis.boards import Board
 from bp_zoo.attention import PAPER_BLOCKS
 from bp_zoo.schema.model import PLAIN
 from bp_zoo.schema.row import Row, TrainedRow, cell
+from bp_zoo.schema.score import METRICS
 from bp_zoo.utils.files import replacing
 from bp_zoo.utils.text import printable
 
@@ -33,10 +34,9 @@ def pareto(points: Sequence[tuple[float, float]]) -> list[tuple[float, float]]:
     return front
 
 
-def with_same_seeds(rows: Sequence[TrainedRow]) -> list[TrainedRow]:
-    """Return the rows with plain's seeds, or else the first row's. Means over other seeds differ by chance."""
-    seeds = next((row for row in rows if row["block"] == PLAIN), rows[0])["seed_list"]
-    return [row for row in rows if row["seed_list"] == seeds]
+def with_several_seeds(rows: Sequence[TrainedRow]) -> list[TrainedRow]:
+    """Return the rows with several seeds, if there are any. One seed may be ahead by chance."""
+    return [row for row in rows if row["seeds"] > 1] or list(rows)
 
 
 def block_colours(rows: Sequence[Row]) -> dict[str, str | tuple[float, float, float]]:
@@ -55,7 +55,7 @@ def _against_cost(axes: Any, board: Board, key: str, label: str, factor: float, 
         axes.errorbar(
             cell(row, key) * factor, row["top1"], errors, fmt="o", color=colours[row["block"]], lw=0.8, capsize=2
         )
-    front = np.array(pareto([(sign * cell(row, key) * factor, row["top1"]) for row in with_same_seeds(rows)]))
+    front = np.array(pareto([(sign * cell(row, key) * factor, row["top1"]) for row in with_several_seeds(rows)]))
     axes.plot(sign * front[:, 0], front[:, 1], "--o", color="grey", mfc="none", ms=12, lw=1, drawstyle="steps-post")
     axes.set(xlabel=label, ylabel="Top-1 (%)")
     axes.ticklabel_format(useOffset=False)
@@ -68,11 +68,15 @@ def _differences(axes: Any, rows: Sequence[TrainedRow]) -> None:
         colour = colours[row["block"]]
         axes.errorbar(row["difference"], y, xerr=row["image_margin"], color=colour, lw=7, alpha=0.3)
         axes.errorbar(row["difference"], y, xerr=row["seed_margin"], color=colour, fmt="o", lw=1.2, capsize=4)
+    metric, units = METRICS[cell(rows[0], "metric") or "top1"], "folds" if "folds" in rows[0] else "seeds"
     axes.axvline(0, color="black", lw=0.8)
     axes.set_yticks(range(len(rows)), [row["block"] for row in rows])
-    axes.set(ylim=(len(rows) - 0.5, -0.5), xlabel="Δ top-1 from the plain network (points)")
-    seeds = "whiskers: seeds" if any(row["seed_margin"] for row in rows) else "one seed, so no interval over seeds"
-    axes.set_title(f"Band: test images; {seeds}", fontsize=9)
+    axes.set(ylim=(len(rows) - 0.5, -0.5), xlabel=f"Δ {metric} from the plain network (points)")
+    band = "band: test images; " if any(row["image_margin"] is not None for row in rows) else ""
+    whiskers = (
+        f"whiskers: {units}" if any(row["seed_margin"] for row in rows) else "one seed, so no interval over seeds"
+    )
+    axes.set_title(f"{band}{whiskers}".capitalize(), fontsize=9)
 
 
 def _curves(axes: Any, board: Board, figure: str, label: str) -> None:
@@ -109,7 +113,7 @@ def draw(board: Board, path: Path) -> None:
             axes.set_axis_off()
             axes.text(0.5, 0.5, "Speed was not measured", ha="center", color="grey")
     top[0].set_title("Bars: 95% over test images", fontsize=9)
-    top[1].set_title("Rings: Pareto front of rows with the same seeds", fontsize=9)
+    top[1].set_title("Rings: Pareto front", fontsize=9)
     if any(row["difference"] is not None for row in board.trained):
         _differences(bottom[0], board.trained)
     else:

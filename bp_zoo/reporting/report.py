@@ -1,4 +1,4 @@
-"""Boards as files: results.csv, README.md, index.html and the pictures."""
+"""Boards as files: results.csv, README.md, index.html, LaTeX and the pictures."""
 
 import base64
 import csv
@@ -8,6 +8,8 @@ from pathlib import Path
 import pandas as pd
 
 from bp_zoo.analysis.boards import Board
+from bp_zoo.reporting.classes import ClassTables
+from bp_zoo.reporting.paper import as_latex, bibliography, method
 from bp_zoo.reporting.plots import draw
 from bp_zoo.reporting.tables import as_markdown, columns_of
 from bp_zoo.utils.files import write_text
@@ -23,21 +25,29 @@ def as_frame(boards: Sequence[Board]) -> pd.DataFrame:
     return frame.astype({"seeds": "Int64"}) if "seeds" in frame else frame
 
 
-def write_report(folder: Path, boards: Sequence[Board], *, title: str, paper: bool = False) -> None:
+def _as_csv(table: pd.DataFrame) -> str:
+    return table.map(spreadsheet).to_csv(index=False, lineterminator="\n")
+
+
+def write_report(
+    folder: Path, boards: Sequence[Board], *, title: str, paper: bool = False, classes: ClassTables | None = None
+) -> None:
     """Write the boards. With `paper`, the pooling paper's claims follow in a table of their own."""
     pictures = {board.key: folder / "plots" / f"{board.key}.png" for board in boards if board.ranked}
     for board in boards:
         if board.key in pictures:
             draw(board, pictures[board.key])
     claims = list(csv.reader(PAPER.read_text().splitlines()))[1:] if paper else []
-    shared = {"title": title, "boards": boards}
+    by_class = classes.shown if classes else lambda _: []
+    shared = {"title": title, "boards": boards, "method": method, "by_class": by_class}
     texts = {
-        "results.csv": as_frame(boards).map(spreadsheet).to_csv(index=False, lineterminator="\n"),
+        "results.csv": _as_csv(as_frame(boards)),
         "README.md": render(
             "bp_zoo.reporting",
             "README.md",
             **shared,
             as_markdown=as_markdown,
+            markdown_table=markdown_table,
             claims=claims and markdown_table(PAPER_HEADER, claims),
         ),
         "index.html": render(
@@ -48,5 +58,9 @@ def write_report(folder: Path, boards: Sequence[Board], *, title: str, paper: bo
             pictures={key: base64.b64encode(path.read_bytes()).decode() for key, path in pictures.items()},
         ),
     }
+    if ranked := [board for board in boards if board.ranked]:
+        texts |= {"table.tex": "\n".join(map(as_latex, ranked)), "references.bib": bibliography(ranked)}
+    if classes:
+        texts |= {"recall.csv": _as_csv(classes.recall), "confusion.csv": _as_csv(classes.confusion)}
     for name, text in texts.items():
         write_text(folder / name, text)

@@ -5,11 +5,12 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self, TypedDict
 
-from pydantic import Field, field_validator
+from pydantic import Field, field_validator, model_validator
 
 from bp_zoo.schema.model import Options
 from bp_zoo.schema.settings import Settings, validated
 
+MAX_FOLDS = 20
 NO_GROUPS, NEAR_COPIES = "none", "near-copies"  # the values of `group` that name no column
 
 
@@ -24,6 +25,7 @@ class DataKeywords(TypedDict, total=False):
     split: str | None
     pixel_range: Sequence[float] | None
     by_position: bool
+    fold: str | None
 
 
 class DataOptions(Settings):
@@ -35,6 +37,7 @@ class DataOptions(Settings):
     split: str | None = None
     pixel_range: list[float] | None = None
     by_position: bool = False
+    fold: str | None = None
     format1: bool = False  # for a run that began in format 1: see bp_zoo/data/format1.py
 
     @field_validator("label", "group")
@@ -49,6 +52,15 @@ class DataOptions(Settings):
         if values and (len(values) != 2 or values[0] >= values[1]):
             raise ValueError("give the values of black and of white, as in 0,4095")
         return values
+
+    @model_validator(mode="after")
+    def _names_a_fold(self) -> Self:
+        match = re.fullmatch(r"([1-9]\d?)/([1-9]\d?)", self.fold or "1/2")
+        if not match or not int(match[1]) <= int(match[2]) <= MAX_FOLDS or int(match[2]) < 2:
+            raise ValueError(f"a fold is written as in 2/5, and there are from 2 to {MAX_FOLDS} folds")
+        if self.fold and self.split:
+            raise ValueError("a fold is what is scored, so it goes without --split")
+        return self
 
     @classmethod
     def given(cls, keywords: Mapping[str, object], data: str | Path = "") -> Self:
@@ -66,12 +78,13 @@ class DataOptions(Settings):
 
     def over(self, remembered: "DataOptions") -> "DataOptions":
         """Return these options, with the remembered ones where none is given."""
-        return remembered.model_copy(update=self.changed())
+        replaced = {"split": None, "fold": None} if self.split or self.fold else {}  # either says what is scored
+        return remembered.model_copy(update=replaced | self.changed())
 
     def as_words(self) -> list[str]:
         """Return the options as a command line spells them."""
         words = [word for pattern in self.ignore for word in ("--ignore", pattern)]
-        for key in ("label", "group", "config", "train_split", "split"):
+        for key in ("label", "group", "config", "train_split", "split", "fold"):
             if value := getattr(self, key):
                 words += ["--" + key.replace("_", "-"), value]
         if self.pixel_range:

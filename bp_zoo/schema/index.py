@@ -1,12 +1,15 @@
 """The index of trained weights: one JSON file for each `architecture.tag`, beside its safetensors if it ships."""
 
+import logging
 import os
+from functools import cache
 from pathlib import Path
 from typing import NotRequired, TypedDict, cast
 
 from bp_zoo.schema.formats import read_migrated
 from bp_zoo.schema.model import ModelConfig
 from bp_zoo.schema.run import RunRecord
+from bp_zoo.utils.errors import ZooError
 
 SHIPPED = Path(__file__).parents[1] / "weights"
 
@@ -45,7 +48,18 @@ def writable_index() -> Path:
 def read_index() -> dict[str, Entry]:
     """Return every entry by name. The writable folder's entries replace the shipped ones."""
     paths = {path.stem: path for folder in (SHIPPED, writable_index()) for path in folder.glob("*.json")}
-    return {name: cast(Entry, read_migrated(paths[name])) for name in sorted(paths)}
+    entries = {}
+    for name in sorted(paths):
+        try:
+            entries[name] = cast(Entry, read_migrated(paths[name]))
+        except ZooError as error:  # `import bp_zoo` reads the index, and the other weights are still good
+            _warn_once(f"{error}; the weight {name} is left out")
+    return entries
+
+
+@cache
+def _warn_once(text: str) -> None:
+    logging.getLogger("bp_zoo").warning(text)
 
 
 def local_file(name: str) -> Path | None:

@@ -24,6 +24,8 @@ class Recipe(Settings):
     task: str = "classification"
     pretrained: bool = False
     zero_init_last: bool = False
+    probe_start: bool = False
+    freeze_statistics: bool = False
 
     optimizer: Literal["sgd", "adamw"] = "sgd"
     head_lr: float | None = Field(None, gt=0)
@@ -32,6 +34,7 @@ class Recipe(Settings):
     nesterov: bool = False
     weight_decay: float = Field(0.0, ge=0)
     decay_norms: bool = True
+    decay_blocks: bool = True
     muon_lr: float | None = Field(None, gt=0)
     muon_momentum: Share = 0.8
 

@@ -39,14 +39,32 @@ class Row(Figures):
     create: str
 
 
-class TrainedRow(Row):
+class Details(TypedDict, total=False):
+    """The columns that a board has only if its runs give them."""
+
+    balanced_accuracy: float
+    macro_f1: float
+    auc: float
+    metric: str  # that `difference` is in, if it is not top-1
+    folds: int  # of a cross-validation, in which `seeds` counts the runs and `seed_margin` is over folds
+    ruled_out: str
+    among_best: bool
+    live_gates: float
+    gates: int
+    gates_died: bool
+    held_loss: float
+    linear_probe: float  # the references' scores in the board's metric
+    commonest_class: float
+
+
+class TrainedRow(Row, Details):
     """A row of one variant's training runs."""
 
     recipe: str
     seeds: int
     seed_list: str
     top1_sd: float | None
-    difference: float | None  # in top-1, from the plain network
+    difference: float | None  # from the plain network
     seed_margin: float | None
     image_margin: float | None
     verdict: str
@@ -54,6 +72,9 @@ class TrainedRow(Row):
     command: str
 
 
-def cell(row: Mapping[str, object], column: str) -> Any:
+Cells = Mapping[str, object]  # any row of a table: a network's, or a reference's with its `model` and scores
+
+
+def cell(row: Cells, column: str) -> Any:
     """Return the value of a column that is chosen at run time; None if the row has none."""
     return row.get(column)

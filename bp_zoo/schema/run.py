@@ -3,8 +3,10 @@
 from typing import NotRequired, TypedDict
 
 from bp_zoo.schema.model import Options
-from bp_zoo.schema.score import Accuracy, Cost, PreprocessingConfig
+from bp_zoo.schema.score import Accuracy, ClassScores, Cost, PreprocessingConfig
 
+LIVE = 0.01  # a block whose variation is no more than this counts as constant
+References = dict[str, dict[str, float | None]]  # of `commonest_class` and `linear_probe`: each metric's value
 RecipeValue = bool | int | float | str | list[float] | list[int] | None
 RecipeValues = dict[str, RecipeValue]  # a `Recipe` as it is stored; keys that were added later are missing
 
@@ -33,12 +35,22 @@ class BaseWeights(TypedDict):
     digest: str
 
 
+class Fold(TypedDict):
+    """A run's place in a cross-validation."""
+
+    number: int  # from 1
+    of: int
+    whole: str  # all the images, in words
+    digest: str  # of all the images
+
+
 class RunData(TypedDict):
     train: str  # the images, in words
     test: str
     left_out: int
     train_digest: str
     test_digest: str
+    fold: NotRequired[Fold]
 
 
 class Setup(TypedDict):
@@ -97,6 +109,8 @@ class RunResult(Accuracy, Cost):
     classes: int
     preprocessing: PreprocessingConfig
     gates: NotRequired[GateReport]  # of a model with blocks; format 1 lacks it
+    by_class: NotRequired[ClassScores]  # older runs lack these two
+    references: NotRequired[References]
     finished_with: NotRequired[Environment]  # if it was resumed in another one
 
 
@@ -110,4 +124,16 @@ class RunRecord(RunDescription, RunResult):
     """A finished run: what `train` returns, and what leaderboards and the weight index hold."""
 
     as_trained: NotRequired[AsTrained]  # of shipped weights, whose other figures are those of the fp16 file
+    look: NotRequired[int]  # of its comparison, if seeds were added there after a verdict
     weights: NotRequired[str]  # their name in the index; not stored
+
+
+class ComparisonPlan(TypedDict):
+    """comparison.json. Format 1 has the first two fields only."""
+
+    format: int
+    runs: list[str]  # the folders of all that were ever planned
+    look: int  # 1, and one more for each time that seeds were added after a verdict
+    folds: int | None
+    more_plain: bool  # whether the plain network gets more seeds than a block
+    resolutions: dict[str, int]  # the seeds that were planned for each margin

@@ -1,8 +1,17 @@
 """What is measured of one model."""
 
-from typing import TypedDict
+from typing import Literal, TypedDict
 
 from bp_zoo.schema.model import Options
+
+Metric = Literal["top1", "top5", "balanced_accuracy", "macro_f1", "auc"]
+METRICS: dict[Metric, str] = {
+    "top1": "top-1",
+    "top5": "top-5",
+    "balanced_accuracy": "balanced accuracy",
+    "macro_f1": "macro F1",
+    "auc": "AUC",
+}
 
 
 class PreprocessingConfig(TypedDict):
@@ -22,6 +31,14 @@ class Accuracy(TypedDict):
     top5: float
     data_digest: str
     hits: str  # base64 of a bit for each image, in hash order, that is set if its top-1 is correct
+
+
+class ClassScores(TypedDict):
+    """Scores in percent that weigh every class alike."""
+
+    balanced_accuracy: float
+    macro_f1: float
+    auc: float | None  # for two classes
 
 
 class Cost(TypedDict):

@@ -35,6 +35,9 @@ class Learner:
         self.optimizers = make_optimizers(model, recipe, precision)
         self.scaler = torch.amp.GradScaler(device.type, enabled=precision == "fp16")
         self.task = find_task(recipe.task)(model, recipe, seed)
+        added = {module for block in attention_blocks(model).values() for module in block.modules()}
+        norms = [each for each in model.modules() if getattr(each, "track_running_stats", False) and each not in added]
+        self.frozen = norms if recipe.pretrained and recipe.freeze_statistics else []
         self.offset_fed = []
         if recipe.optimizer == "adamw":
             self.offset_fed = [matrix for block in attention_blocks(model).values() for matrix in block.offset_fed()]
@@ -94,6 +97,8 @@ class Learner:
 
     def _backward(self, step: int, micro_batches: list[MicroBatch], batch_size: int) -> Tensor:
         self.parallel.train()
+        for norm in self.frozen:
+            norm.training = False
         totals = torch.zeros(2, device=self.device)
         for number, (pixels, labels) in enumerate(micro_batches, 1):
             images = resized(self.preprocessing.normalise(pixels), self.size)

@@ -48,6 +48,10 @@ class Loop:
         if tensors:
             self.learner.restore(tensors)
             self._say(f"resuming at step {state.step:,} of {self.steps:,}")
+        elif self.plan.probes:
+            state.probe = self.scorer.probe(self.learner.model)
+            self.learner.reported.load_state_dict(self.learner.model.state_dict())
+            self._say(f"the linear probe, from which training starts: top-1 {state.probe['top1']:.2f}")
         del tensors
         self.accelerator.wait_for_everyone()
         prepare = partial(self.batches.micro_batches, positions=self.positions)
@@ -114,8 +118,8 @@ class Loop:
     def _close_epoch(self, state: Progress, epoch: int, rate: float) -> None:
         for buffer in self.learner.reported.buffers():  # every process scores with the first one's BN statistics
             broadcast(buffer)
-        ranks, test_loss = self.scorer.score(self.learner.reported, self.learner.precision, self.learner.size)
-        seen = self.batches.per_epoch * self.batches.batch_size
+        predictions, test_loss = self.scorer.score(self.learner.reported, self.learner.precision, self.learner.size)
+        ranks, seen = predictions.ranks, self.batches.per_epoch * self.batches.batch_size
         row = EpochMetrics(
             epoch=epoch,
             lr=rate,

@@ -39,7 +39,7 @@ def _main_optimizer(model: Any, recipe: Recipe, left_out: set[nn.Parameter]) -> 
         peaks |= {p: recipe.gate_lr / math.sqrt(math.prod(p.shape[1:])) for block in blocks for p in block.parameters()}
         # Behind a sigmoid, inputs vary a quarter as much.
         peaks |= {matrix: 4 * peaks[matrix] for block in blocks for matrix in block.offset_fed()}
-    exempt = {p for block in blocks for p in block.undecayed()}
+    exempt = {p for block in blocks for p in (block.undecayed() if recipe.decay_blocks else block.parameters())}
     grouped = defaultdict(list)
     for p in model.parameters():
         decays = p not in exempt and (recipe.decay_norms or p.ndim > 1)

@@ -23,8 +23,9 @@ from bp_zoo.models.resnet import BACKBONES
 from bp_zoo.models.tags import untrained
 from bp_zoo.schema.model import PLAIN, ModelSpec, Options
 from bp_zoo.schema.recipe import Recipe
-from bp_zoo.schema.run import BaseWeights, RunData, RunSpec
-from bp_zoo.schema.settings import shipped_name
+from bp_zoo.schema.run import BaseWeights, Fold, RunData, RunSpec
+from bp_zoo.schema.settings import shipped_name, validated
+from bp_zoo.training.probe import can_probe
 from bp_zoo.training.recipe import RECIPES, SMALL_RECIPE, load_recipe
 from bp_zoo.training.run_folder import Arithmetic
 from bp_zoo.training.tasks import find_task
@@ -45,6 +46,7 @@ class Request:
     seed: int = 0
     pretrained: bool | None = None
     options: Options = field(default_factory=dict)
+    begun: Recipe | None = None  # the values of `recipe` in the folder that is being resumed
 
     def check(self) -> None:
         """Refuse what can be refused without reading any data."""
@@ -54,23 +56,28 @@ class Request:
             if self.model.block == PLAIN:
                 raise ZooError(f"{self.model} has no block of the zoo, so it takes no options")
             find_block(self.model.block, self.options).sample(**self.options)
-        find_task(load_recipe(self.recipe or SMALL_RECIPE, epochs=self.epochs).task)
+        find_task(self.values(self.recipe or SMALL_RECIPE).task)
 
     @property
     def asks_for_weights(self) -> bool | None:
         """A tag, a Hub id or a folder names weights, and so implies `pretrained`. None leaves it to the recipe."""
         return True if self.pretrained is None and self.model.names_weights else self.pretrained
 
-    def decide_recipe(self, images: ImageSet) -> tuple[str, Recipe]:
-        """Return the recipe's name and values."""
-        pretrained = self.asks_for_weights
-        if self.recipe or pretrained:
-            name = shipped_name(self.recipe or "finetune", RECIPES)
-        elif self.data == "digits":
-            name = "digits"
-        else:
-            name = SMALL_RECIPE if self.model.backbone in CIFAR_BACKBONES or are_small(images) else "paper-imagenet"
-        return name, load_recipe(name, self.model.backbone, epochs=self.epochs, pretrained=pretrained)
+    def recipe_name(self, images: ImageSet) -> str:
+        """Return the recipe that was asked for, or else one to suit the model and the images."""
+        if self.recipe or self.asks_for_weights:
+            return shipped_name(self.recipe or "finetune", RECIPES)
+        if self.data == "digits":
+            return "digits"
+        return SMALL_RECIPE if self.model.backbone in CIFAR_BACKBONES or are_small(images) else "paper-imagenet"
+
+    def values(self, recipe: str) -> Recipe:
+        """Return a recipe as it applies to this request."""
+        asked = {"epochs": self.epochs, "pretrained": self.asks_for_weights}
+        if not self.begun:
+            return load_recipe(recipe, self.model.backbone, **asked)
+        given = {key: value for key, value in asked.items() if value is not None}
+        return validated(Recipe, self.begun.model_dump() | given, f"recipe {recipe}")
 
 
 @dataclass(frozen=True)
@@ -97,13 +104,19 @@ class Images:
     @cached_property
     def facts(self) -> RunData:
         """What a run records of them."""
-        return RunData(
+        facts = RunData(
             train=self.train.name,
             test=self.test.name,
             left_out=self.parts.left_out,
             train_digest=digest(self.train.hashes),
             test_digest=digest(self.test.hashes),
         )
+        if fold := self.source.options.fold:
+            number, folds = map(int, fold.split("/"))
+            whole = f"{self.source.read(self.source.train_split).name} in {folds} folds"
+            every = digest(np.concatenate([self.train.hashes, self.parts.given_test.hashes]))
+            facts["fold"] = Fold(number=number, of=folds, whole=whole, digest=every)
+        return facts
 
     @cached_property
     def history(self) -> History:
@@ -140,16 +153,17 @@ class Plan:
     images: Images
     model: Any
     base: BaseWeights | None
+    probes: bool  # whether the classifier is yet to be fitted to the frozen features
 
     @classmethod
     def of(cls, request: Request, images: Images) -> "Plan":
-        name, recipe = request.decide_recipe(images.train)
+        recipe = request.values(name := request.recipe_name(images.train))
         classes = images.train.classes
         torch.manual_seed(request.seed)
         head = {} if recipe.pretrained else {"num_classes": len(classes)}
         model = load_model(request.model, pretrained=recipe.pretrained, **head, **request.options)
         base = _base_of(model) if recipe.pretrained else None
-        if base and class_names(model) != classes:
+        if is_new := bool(base) and class_names(model) != classes:
             torch.manual_seed(request.seed)  # the same new classifier for every block
             model.reset_classifier(len(classes))
         if not base and (adapter := adapter_for(model)):
@@ -158,7 +172,7 @@ class Plan:
         if not base and request.model.backbone in BACKBONES:  # not that of whichever weights each block happens to have
             model.pretrained_cfg |= untrained(request.model.backbone).to_dict()
         _describe(model, recipe, images)
-        return cls(request, name, recipe, images, model, base)
+        return cls(request, name, recipe, images, model, base, is_new and recipe.probe_start and can_probe(model))
 
     def spec(self, arithmetic: Arithmetic) -> RunSpec:
         backbone, block = parts_of_model(self.model)

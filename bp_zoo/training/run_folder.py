@@ -18,10 +18,11 @@ from bp_zoo.schema.data_options import DataOptions
 from bp_zoo.schema.formats import read_record
 from bp_zoo.schema.recipe import Recipe
 from bp_zoo.schema.run import EpochMetrics, RunDescription, RunRecord, RunResult, RunSpec
+from bp_zoo.schema.settings import validated
 from bp_zoo.utils.errors import ZooError, some
-from bp_zoo.utils.files import PARTIAL, write_json, write_tensors, write_text
+from bp_zoo.utils.files import PARTIAL, read_json, write_json, write_tensors, write_text
 
-LOCK = ".lock"
+LOCK, COMPARISON = ".lock", "comparison.json"
 
 
 @dataclass
@@ -33,6 +34,7 @@ class Progress:
     correct: float = 0.0
     seconds: float = 0.0
     metrics: list[EpochMetrics] = field(default_factory=list)
+    probe: dict[str, float | None] | None = None  # the scores of the linear probe that the run started from
 
 
 @contextmanager
@@ -85,6 +87,7 @@ class RunFolder:
         self.checkpoint = self.path / "checkpoint.safetensors"
         self.metrics = self.path / "metrics.csv"
         self.model = self.path / "model"
+        self.predictions = self.path / "predictions.csv"
         self.result = self.path / "result.json"
 
     def description(self) -> RunDescription | None:
@@ -96,10 +99,16 @@ class RunFolder:
         stored = self.description()
         return DataOptions.given(stored["data_options"]) if stored else DataOptions()
 
-    def recipe_name(self) -> str | None:
-        """Return the recipe that the run began with, which may not be today's default; None if it has not begun."""
-        stored = self.description()
-        return stored["recipe_name"] if stored else None
+    def recipe(self, asked: str | None) -> tuple[str | None, Recipe | None]:
+        """Return the recipe to go on with: its name, and the values that the run began with if those still count.
+
+        They count unless another recipe or a file is asked for: the default and the shipped recipes may have changed.
+        """
+        if stored := self.description():
+            is_shipped = "recipe_name" not in stored["local"]
+            if asked is None or (is_shipped and asked.lower() == stored["recipe_name"]):
+                return stored["recipe_name"], validated(Recipe, stored["recipe"], str(self.description_file))
+        return asked, None
 
     def arithmetic(self) -> Arithmetic | None:
         """Return what the run's saved steps were computed with; None if it has saved none, and so is still free."""
@@ -167,7 +176,7 @@ class RunFolder:
         return {**description, **read_record(self.result, RunResult)}
 
     def public_record(self) -> RunRecord:
-        """Return the record with each local path cut to its last name, for leaderboards and model cards."""
+        """Return the record with each local path cut to its last name, for reports and model cards."""
         record = self.record()
         dataset = record["dataset"]
         for key in ("model", "dataset", "recipe_name"):
@@ -176,6 +185,11 @@ class RunFolder:
         if "dataset" in record["local"]:
             for split in ("train", "test"):
                 record["data"][split] = record["dataset"] + record["data"][split].partition(dataset)[2]
+            if fold := record["data"].get("fold"):
+                fold["whole"] = record["dataset"] + fold["whole"].partition(dataset)[2]
+        plan = self.path.absolute().parent.parent / COMPARISON
+        if plan.exists() and (look := read_json(plan).get("look", 1)) > 1:
+            record["look"] = look
         return record
 
 

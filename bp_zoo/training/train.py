@@ -13,6 +13,7 @@ from accelerate.utils import broadcast_object_list
 from bp_zoo.data.partition import Partition, partition
 from bp_zoo.data.sources import open_source
 from bp_zoo.data.summary import brief
+from bp_zoo.evaluation.by_class import Predictions
 from bp_zoo.evaluation.cost import cost
 from bp_zoo.evaluation.history import History, history_of
 from bp_zoo.evaluation.liveness import constant_in_words
@@ -71,8 +72,8 @@ def train(
     spec = parse_model(model)
     folder = RunFolder(out)
     refuse_foreign(folder.path, folder.description_file.name)
-    recipe = str(recipe) if recipe else folder.recipe_name()
-    request = Request(spec, str(data), recipe, epochs, seed, pretrained, options or {})
+    recipe_name, begun = folder.recipe(str(recipe) if recipe else None)
+    request = Request(spec, str(data), recipe_name, epochs, seed, pretrained, options or {}, begun)
     request.check()
     reading = DataOptions.given(data_options, data).over(folder.data_options())
     chosen = choose_device(device)
@@ -194,18 +195,22 @@ def _finish(loop: Loop, folder: RunFolder, setup: Setup, began: Environment) -> 
         save_model(loop.learner.reported, folder.model, training_data=stored)
     accelerator.wait_for_everyone()
     exported = load_model(folder.model).to(device, memory_format=memory_format(device))
-    ranks, _ = loop.scorer.score(exported, "fp32")
+    predictions, _ = loop.scorer.score(exported, "fp32")
     gates = loop.scorer.gates(exported) if attention_blocks(exported) else None
     if accelerator.is_main_process:
         preprocessing = loop.learner.preprocessing
+        references = {"commonest_class": Predictions.by_frequency(plan.images.train, plan.images.test).scores()}
+        predictions.write(folder.predictions, plan.images.test)
         result: RunResult = {
             "format": FORMAT,
-            **accuracy(ranks, plan.images.test.hashes),
+            **accuracy(predictions.ranks, plan.images.test.hashes),
             "sha256": sha256(folder.model / WEIGHTS),
             **cost(exported, preprocessing.transform.input_size),
             "metrics": state.metrics,
             "classes": exported.num_classes,
             "preprocessing": preprocessing.as_cfg(),
+            "by_class": predictions.by_class(),
+            "references": references | ({"linear_probe": state.probe} if state.probe else {}),
         }
         if gates:
             result["gates"] = gates

@@ -1,8 +1,11 @@
 """The exceptions that users are meant to read."""
 
+import re
 from collections.abc import Iterable
 from importlib.util import find_spec
 from textwrap import shorten
+
+MEMORY_WORDS = re.compile("out of memory|can.t allocate memory|not enough memory|std::bad_alloc", re.IGNORECASE)
 
 
 class ZooError(ValueError):
@@ -20,6 +23,15 @@ class Stopped(ZooError):
 def first_line(error: BaseException) -> str:
     """Return another library's error, cut to fit in one of ours."""
     return shorten(next(iter(str(error).strip().splitlines()), type(error).__name__), 300, placeholder=" ...")
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """Return whether memory ran out. torch's CPU allocator raises a plain RuntimeError."""
+    return isinstance(error, MemoryError) or (isinstance(error, RuntimeError) and bool(MEMORY_WORDS.search(str(error))))
+
+
+def memory_advice(error: BaseException) -> str:
+    return f"out of memory; in training, --accumulate N or a smaller size needs less ({first_line(error)})"
 
 
 def some(items: Iterable[object], limit: int = 3) -> str:

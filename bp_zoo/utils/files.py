@@ -12,6 +12,8 @@ from typing import Any
 from safetensors.torch import save
 from torch import Tensor
 
+from bp_zoo.utils.errors import ZooError
+
 PARTIAL = ".partial"
 PICTURE_MARK = "drawn by bp-zoo"  # in the header of our pictures, so that they are never read as data
 
@@ -59,7 +61,10 @@ def write_json(path: Path, value: Any) -> None:
 
 
 def read_json(path: Path) -> Any:
-    return json.loads(path.read_bytes())
+    try:
+        return json.loads(path.read_bytes())
+    except ValueError as error:
+        raise ZooError(f"{path} is damaged: it is not whole JSON") from error
 
 
 def sha256(path: Path) -> str:

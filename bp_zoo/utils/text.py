@@ -1,8 +1,14 @@
-"""Keeping users' text as text in Markdown, spreadsheets, terminals and templates."""
+"""Keeping users' text as text in Markdown, LaTeX, spreadsheets, terminals and templates."""
 
 import re
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 from typing import Any
+
+_LATEX = {sign: f"\\{sign}" for sign in "&%$#_{}"}
+_LATEX |= {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "|": r"\textbar{}"}
+_LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "[": "{[}", "*": "{*}"}  # those two would join a line break
+_LATEX |= {"±": r"$\pm$", "Δ": r"$\Delta$", "²": "$^2$", "–": "--"}
 
 
 def printable(text: object) -> str:
@@ -20,6 +26,19 @@ def markdown_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> s
     lines = [[markdown(cell) for cell in row] for row in (header, *rows)]
     lines.insert(1, ["---"] * len(header))
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+
+
+def latex(text: object) -> str:
+    """Escape text for LaTeX."""
+    return printable(text).translate(str.maketrans(_LATEX))
+
+
+def shared_name(name: str | Path) -> str:
+    """Return a model's or data set's name for files that others may see: of an absolute path, only the last part."""
+    path = Path(str(name).removeprefix("local-dir:")).expanduser()
+    if not path.is_absolute():
+        return str(name)
+    return f"{path.parent.name}/model" if path.name == "model" else path.name
 
 
 def spreadsheet(value: Any) -> Any:

@@ -24,7 +24,7 @@ def test_rows_are_ranked_within_a_backbone_and_recipe_with_both_kinds_of_noise(f
     assert len({board.key for board in boards}) == 4
     se = next(board for board in boards if len(board.rows) == 2).rows[0]
     assert (se["top1"], se["difference"], se["verdict"]) == (70, 15, "within noise")
-    assert se["seed_margin"] == pytest.approx(12.7062 * 5, rel=1e-4)
+    assert se["seed_margin"] == pytest.approx(4.30265 * (200 / 2 + 125 / 2) ** 0.5, rel=1e-4)
     assert se["image_margin"] == pytest.approx(19.6 * (0.3 * 0.25 - 0.15**2) ** 0.5, rel=1e-4)
 
 
@@ -52,3 +52,14 @@ def test_a_score_of_weights_that_were_since_replaced_is_not_shown(finished_run):
 def test_wilson(right):
     interval = binomtest(right, 500).proportion_ci(method="wilson")
     assert wilson(right / 5, 500) == pytest.approx((100 * interval.low, 100 * interval.high), abs=1e-5)
+
+
+def test_a_perfect_or_null_score_lies_within_its_interval():
+    assert all(wilson(100, images)[1] == 100 and wilson(0, images)[0] == 0 for images in range(1, 500))
+
+
+def test_another_backbone_does_not_widen_a_boards_intervals(finished_run):
+    record = RunFolder(finished_run).record() | {"options": {}}
+    runs = [record | {"block": b, "seed": s, "top1": 30.0 * s + len(b)} for b in ("plain", "se") for s in range(3)]
+    alone, beside = (make_boards(each, [], {})[0] for each in (runs, runs + [run | {"backbone": "z"} for run in runs]))
+    assert alone.rows == beside.rows

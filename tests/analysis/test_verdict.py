@@ -1,21 +1,27 @@
 import numpy as np
 import pytest
-from scipy.stats import ttest_1samp
 
-from bp_zoo.analysis.verdict import compare_variants, paired, sentence
+from bp_zoo.analysis.summary import summary
+from bp_zoo.analysis.verdict import compare_variants
+
+PLAIN = [90.1, 89.9, 90.0]
 
 
 def runs(images=10_000, **top1):
-    shared = {"backbone": "net", "options": {}, "images": images, "recipe_name": "any"}
-    return [shared | {"block": b, "seed": s, "top1": v} for b, values in top1.items() for s, v in enumerate(values)]
+    shared = {"backbone": "net", "options": {}, "images": images, "recipe_name": "any", "data": {}, "macs": 1}
+    return [
+        shared | {"block": block, "seed": seed, "top1": value, "params": 0 if block == "plain" else len(block)}
+        for block, values in top1.items()
+        for seed, value in enumerate(values)
+    ]
 
 
-def test_interval_is_the_paired_t_interval_with_bonferronis_correction():
-    differences = [0.5, 1.2, 0.9, 0.3]
-    difference = paired(differences, 10_000, 5)
-    assert difference.mean + difference.margin == pytest.approx(
-        ttest_1samp(differences, 0).confidence_interval(0.99).high
-    )
+def said(records):
+    return summary(compare_variants(records))
+
+
+def order(records):
+    return [variant.block for variant in compare_variants(records).variants]
 
 
 @pytest.mark.parametrize(
@@ -27,44 +33,61 @@ def test_equal_models_are_called_different_at_most_one_time_in_twenty(blocks, se
         top1 = 90 + generator.normal(0, 1, seeds) + generator.normal(0, noise, (blocks + 1, seeds))
         top1 = np.round(top1 * images / 100) * 100 / images
         found = compare_variants(runs(images, plain=top1[0], **{f"b{i}": row for i, row in enumerate(top1[1:])}))
-        called += "no block differs" not in sentence(found)
+        called += any(each.difference and each.difference.verdict != "within noise" for each in found.variants)
     assert called / trials <= 0.05
 
 
 @pytest.mark.parametrize(
     "top1, expected",
     [
+        ({"bp": [91]}, "Verdict: one seed, no verdict."),
+        ({}, "Verdict: no block has a finished run."),
         (
-            {"bp": [91]},
-            "Verdict: one seed, no verdict. Rows that share only seed 0 with plain are compared with its 90.00 there.",
+            {"bp": [90.0, 90.2, 90.1]},
+            "Verdict: no block differs from the plain network beyond noise (no gain above 0.4). "
+            "Cannot be told from the best: bp, plain; the cheapest of these is plain.",
         ),
-        ({"bp": [90.5, 84.5, 88]}, "Verdict: no block differs from the plain network beyond noise."),
         (
-            {"bp": [91, 86, 89], "se": [80, 75, 78]},
-            "Verdict: bp wins, 1.00 ± 0.04 points above the plain network; below it: se.",
+            {"se": [80.0, 80.1, 79.9]},
+            "Verdict: no block beats the plain network beyond noise; below it: se. The best is plain.",
         ),
-        ({"se": [80, 75, 78]}, "Verdict: no block beats the plain network beyond noise; below it: se."),
+        (
+            {"cbam": [90.9, 91.0, 91.1], "bp": [91.05, 90.95, 90.85], "se": [80.0, 80.1, 79.9]},
+            "Verdict: cbam wins, 1.00 ± 0.24 points above the plain network; also above it: bp; below it: se. "
+            "Cannot be told from the best: cbam, bp; the cheapest of these is bp. "
+            "Add the block static to learn whether the gains come from attention or from extra parameters.",
+        ),
     ],
 )
-def test_sentence(top1, expected):
-    assert sentence(compare_variants(runs(plain=[90, 85, 88], **top1))) == expected
+def test_summary(top1, expected):
+    assert said(runs(plain=PLAIN, **top1)) == expected
+
+
+def test_the_controls_say_where_a_gain_comes_from():
+    records = runs(plain=PLAIN, static=[91, 90.9, 91.1], se=[92.9, 93.1, 93], eca=[91.1, 91.2, 91], bp=[92.1, 92, 91.9])
+    for run in records[3:]:
+        variation = dict.fromkeys("abc", 0.1 if run["block"] in ("se", "eca") else 0.001)
+        run["gates"] = {"variation": variation, "held_top1": run["top1"] - 50 * variation["a"]}
+    text = said(records)
+    assert "The gain of se needs the image: it is 2.00 above static, and its top-1 moves by -5.00 with" in text
+    assert "The gain of eca may come from extra parameters" in text and "The gain of bp is not from attention" in text
+    assert text.endswith("Most gates ended constant in bp, so attention was hardly tested there.")
 
 
 def test_seeds_that_agree_on_one_image_prove_nothing():
-    assert paired([100 / 120] * 3, 120, 1).verdict == "within noise"
+    assert "no block differs" in said(runs(120, plain=[90] * 3, se=[90 + 100 / 120] * 3))
 
 
 def test_a_block_with_one_seed_does_not_widen_the_intervals_of_the_others():
-    tested = {"plain": [90, 85, 88], "bp": [91, 85.5, 89.2]}
-    bp = next(variant for variant in compare_variants(runs(**tested, se=[90], eca=[91])) if variant.block == "bp")
-    assert 0.9 + bp.difference.margin == pytest.approx(ttest_1samp([1, 0.5, 1.2], 0).confidence_interval().high)
+    tested = {"plain": PLAIN, "bp": [91, 90.5, 91.2]}
+    alone, beside = (compare_variants(runs(**tested, **more)).variants[0] for more in ({}, {"se": [90], "eca": [89]}))
+    assert alone.block == "bp" and alone.difference == beside.difference
 
 
-def test_a_good_seed_does_not_lift_a_block_above_plain():
-    found = compare_variants(runs(plain=[90, 85, 88], bp=[91, 85, 88], se=[89.5], eca=[90.2, 85]))
-    assert [variant.block for variant in found] == ["bp", "eca", "plain", "se"]
-    assert "only seeds 0, 1 with plain are compared with its 87.50 there" in sentence(found)
+def test_a_good_seed_does_not_lift_a_block_above_plain_where_seeds_matter():
+    assert order(runs(plain=[90, 85, 88], bp=[90.4, 85.2, 88.3], se=[89.5])) == ["bp", "plain", "se"]
 
 
 def test_without_plain_the_order_is_that_of_top1():
-    assert [variant.block for variant in compare_variants(runs(bp=[80], se=[82], eca=[81]))] == ["se", "eca", "bp"]
+    records = runs(bp=[80], se=[82], eca=[81])
+    assert order(records) == ["se", "eca", "bp"] and said(records) == "Verdict: the plain network has no finished run."

@@ -14,12 +14,12 @@ from safetensors.torch import save
 import bp_zoo
 from bp_zoo import ZooError
 from bp_zoo.analysis.records import Records
-from bp_zoo.comparison.compare import starting_order
+from bp_zoo.comparison.campaign import starting_order
 from bp_zoo.comparison.crew import Crew, Layout
 from bp_zoo.comparison.design import FILES, Design
 from bp_zoo.comparison.estimate import Estimate
 from bp_zoo.data.sources import open_source
-from bp_zoo.training.run_folder import RunFolder, locked
+from bp_zoo.training.run_folder import RunFolder, finished_runs, locked
 from bp_zoo.utils.errors import Stopped
 from tests.support import ROOT, TINY_RECIPE, class_folders, write
 
@@ -36,11 +36,13 @@ def test_compare_survives_a_failure_and_then_does_only_what_is_left(tmp_path, cl
     written = finished.stat().st_mtime_ns
     code, out, error = cli(*command, "--recipe", f"{recipe.parent}/./{recipe.name}")  # the same one, spelt otherwise
     assert code == 0 and "1 of 6 runs to do" in error and finished.stat().st_mtime_ns == written
-    assert out.splitlines()[-1] == "Verdict: no block differs from the plain network beyond noise."
     table = pd.read_csv(tmp_path / "results.csv").set_index("block")
     runs = [tmp_path / "cifar_resnet20_bp-pooling=avg" / f"seed{seed}" for seed in (0, 1)]
     scores = [score["top1"] for score in bp_zoo.evaluate(runs, photos)]
     assert table.top1["bp:pooling=avg"] == pytest.approx(sum(scores) / 2, abs=1e-3) and set(table.seeds) == {2}
+    records = pd.DataFrame(run.record() for run in finished_runs(tmp_path)).replace({"bp": "bp:pooling=avg"})
+    expected = bp_zoo.analyse(records, images=11).set_index("block")
+    assert table.verdict.dropna().to_dict() == expected.verdict.to_dict() and out.splitlines()[-1].startswith("Verdict")
     assert "holds a different run" in cli(*command, "--epochs", 3)[2]
 
 
@@ -55,6 +57,11 @@ def test_a_block_that_is_added_later_is_computed_as_the_first_runs_were(tmp_path
     assert (record["train_precision"], record["micro_batches"]) == ("fp16", 2)
 
 
+def workers():
+    children = [child for child in psutil.Process().children() if child.status() != psutil.STATUS_ZOMBIE]
+    return [child for child in children if any("popen_loky" in word for word in child.cmdline())]
+
+
 def test_a_killed_worker_costs_one_run_and_ctrl_c_saves_the_next(tmp_path, photos, recipe, capsys):
     def wait_for(file):
         deadline = time.monotonic() + 200
@@ -63,14 +70,20 @@ def test_a_killed_worker_costs_one_run_and_ctrl_c_saves_the_next(tmp_path, photo
 
     def meddle():
         wait_for(tmp_path / "cifar_resnet20" / "seed0" / "run.json")
-        next(child for child in psutil.Process().children() if "bp_zoo.comparison.worker" in child.cmdline()).kill()
+        workers()[0].kill()
+        wait_for(tmp_path / "cifar_resnet20_eca" / "seed0" / "metrics.csv")
+        workers()[0].terminate()
         wait_for(tmp_path / "cifar_resnet20_se" / "seed0" / "metrics.csv")
         os.kill(os.getpid(), signal.SIGINT)
 
     threading.Thread(target=meddle, daemon=True).start()
     with pytest.raises(Stopped):
-        bp_zoo.compare(photos, tmp_path, recipe=recipe, epochs=5000, blocks=["se"], seeds=1, jobs=1)
-    assert "ended with code -9" in capsys.readouterr().err
+        bp_zoo.compare(photos, tmp_path, recipe=recipe, epochs=5000, blocks=["eca", "se"], seeds=1, jobs=1)
+    error = capsys.readouterr().err
+    assert (
+        "20, seed 0: failed: its process was killed" in error and "eca, seed 0: failed: its process was told" in error
+    )
+    assert not workers()
     with locked(tmp_path / "cifar_resnet20_se" / "seed0"):
         assert RunFolder(tmp_path / "cifar_resnet20_se" / "seed0").load()[1].step >= 4
 
@@ -83,7 +96,7 @@ def test_photos_get_grafted_resnet18_finetune_and_three_seeds(tmp_path):
         ("resnet18_bp.graft_a1_in1k", 0),
         ("resnet18.a1_in1k", 1),
     ]
-    assert len(requests) == 6 and {r.recipe for r in requests} == {"finetune"}
+    assert [r.seed for r in requests[5:]] == [2, 3] and {r.recipe for r in requests} == {"finetune"}
 
 
 def test_several_workers_start_each_seeds_slowest_run_first(photos):
@@ -115,7 +128,9 @@ def test_grafts_of_one_backbone_stand_on_one_board(hub, tmp_path, photos):
     recipe = write(tmp_path / "r.toml", TINY_RECIPE + "pretrained = true")
     choices = {"backbones": ["resnet18"], "blocks": ["eca", "cbam"], "seeds": 1, "recipe": recipe, "epochs": 1}
     result = bp_zoo.compare(photos, tmp_path / "out", jobs=1, **choices)
-    assert [len(board.rows) for board in result.boards] == [3] and result.verdict == "Verdict: one seed, no verdict."
+    assert [len(board.rows) for board in result.boards] == [3] and result.verdict.startswith(
+        "Verdict: one seed, no verdict."
+    )
 
 
 def test_the_papers_tables(photos):
@@ -132,6 +147,14 @@ def test_the_papers_tables(photos):
         ({"blocks": ["bp:expansion=0"]}, "expansion"),
         ({"backbones": ["vgg"]}, "no backbone vgg"),
         ({"seeds": 0}, "seeds"),
+        ({"seeds": 20240101}, "write a list: 20240101,20240101"),
+        ({"metric": "AUC"}, "AUC is for two classes"),
+        ({"metric": "recall"}, "balanced_accuracy"),
+        ({"folds": 1}, "folds"),
+        ({"fold": "1/3"}, "--folds K"),
+        ({"folds": 3, "split": "val"}, "without --split"),
+        ({"resolution": 0.5, "folds": 3}, "without folds"),
+        ({"sbatch": ["mem=1G"]}, "goes with --slurm"),
         ({"recipe": "finetune", "backbones": ["cifar_resnet20"]}, "grafted weights"),
     ],
 )

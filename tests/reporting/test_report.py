@@ -2,9 +2,11 @@ import pytest
 
 from bp_zoo.analysis.boards import make_boards
 from bp_zoo.attention import BLOCKS
-from bp_zoo.reporting.plots import block_colours, pareto, with_same_seeds
+from bp_zoo.reporting.paper import bibtex
+from bp_zoo.reporting.plots import block_colours, pareto, with_several_seeds
 from bp_zoo.reporting.report import write_report
 from bp_zoo.training.run_folder import RunFolder
+from bp_zoo.utils.text import latex
 
 
 def test_a_screening_says_that_it_does_not_rank_and_does_not(finished_run, tmp_path):
@@ -27,10 +29,27 @@ def test_no_two_rows_of_a_plot_share_a_colour(others):
     assert colours["se"] == block_colours([{"block": "se"}])["se"]
 
 
-def test_only_rows_with_the_same_seeds_contend_for_the_pareto_front():
-    se, plain, bp = ({"block": b, "seed_list": s} for b, s in (("se", "0"), ("plain", "0 1 2"), ("bp", "0 1 2")))
-    assert with_same_seeds([se, plain, bp]) == [plain, bp]
-    assert with_same_seeds([bp, se]) == [bp]
+def test_only_rows_with_several_seeds_contend_for_the_pareto_front():
+    se, plain, bp = ({"block": block, "seeds": seeds} for block, seeds in (("se", 1), ("plain", 6), ("bp", 3)))
+    assert with_several_seeds([se, plain, bp]) == [plain, bp]
+    assert with_several_seeds([se]) == [se]
+
+
+def test_every_published_block_has_a_bibtex_entry():
+    assert [name for name, block in BLOCKS.items() if not bibtex(name, block.paper)] == [
+        "bp_lite",
+        "bp_spatial",
+        "static",
+    ]
+    assert bibtex("se", BLOCKS["se"].paper) == (
+        "@inproceedings{se,\n  author = {Hu and Shen and Sun},\n  title = {{Squeeze-and-Excitation Networks}},\n"
+        "  year = {2018},\n  booktitle = {CVPR},\n}\n"
+    )
+    assert "journal = {Applied Sciences},\n  volume = {13}" in bibtex("bp", BLOCKS["bp"].paper)
+
+
+def test_users_text_stays_text_in_latex():
+    assert latex("\\input{x}_50% & $a^b$ #") == r"\textbackslash{}input\{x\}\_50\% \& \$a\textasciicircum{}b\$ \#"
 
 
 def test_pareto_front():

@@ -13,8 +13,9 @@ from bp_zoo.attention import BLOCKS
 from bp_zoo.models.cifar import CifarResNet
 from bp_zoo.training.batches import epoch_order, reflected
 from bp_zoo.training.muon import Muon
-from bp_zoo.training.optimizers import backbone_filters
+from bp_zoo.training.optimizers import backbone_filters, make_optimizers
 from bp_zoo.training.recipe import load_recipe
+from bp_zoo.utils.files import read_json, write_json
 from tests.support import TINY_RECIPE, write
 from tests.training.test_recipes import batches
 
@@ -80,6 +81,32 @@ def test_every_block_trains_at_the_smallest_size(block):
     model, size = timm.create_model(f"cifar_resnet20_{block}", layers=(1, 1, 1)), min(load_recipe("cifar-fast").sizes)
     model(torch.randn(2, 3, size, size)).square().sum().backward()
     assert model.conv1.weight.grad.isfinite().all() and model.conv1.weight.grad.any()
+
+
+@pytest.mark.parametrize(
+    "name, images, survives",
+    [
+        ("cifar-fast", 50_000, True),
+        ("digits", 1438, True),
+        ("finetune", 5000, True),
+        ("modern-imagenet", 1_281_167, True),
+        ("cifar-30", 50_000, False),
+    ],
+)
+def test_weight_decay_alone_leaves_a_third_of_a_gates_weights(name, images, survives):
+    recipe, model = load_recipe(name), timm.create_model("cifar_resnet20_bp", layers=(1, 1, 1))
+    groups = make_optimizers(model, recipe, "fp32")[0].param_groups
+    [group] = [group for group in groups if model.layer1[0].se.fc1.weight in set(group["params"])]
+    steps, boost = recipe.epochs * (images // recipe.batch_size), 1 - recipe.momentum * (recipe.optimizer == "sgd")
+    shrinking = steps / 2 * group["peak"] * group["weight_decay"] / boost  # each schedule averages half its peak
+    assert (np.exp(-shrinking) > 1 / 3) == survives
+
+
+def test_a_folder_keeps_its_values_when_a_shipped_recipe_changes(tmp_path, photos):
+    bp_zoo.train("cifar_resnet20", photos, tmp_path, recipe="digits", epochs=1)
+    stored = read_json(tmp_path / "run.json")
+    write_json(tmp_path / "run.json", stored | {"recipe": stored["recipe"] | {"lr": 0.123}})
+    assert bp_zoo.train("cifar_resnet20", photos, tmp_path, recipe="Digits", epochs=1)["recipe"]["lr"] == 0.123
 
 
 @given(st.integers(2, 12), st.integers(0, 40))

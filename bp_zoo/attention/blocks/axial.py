@@ -102,7 +102,7 @@ class AxisAttention(nn.Module):
     "axial",
     title="axial attention",
     summary="Self-attention with relative positions along the height, then along the width.",
-    paper="Wang and others, Axial-DeepLab, ECCV 2020",
+    paper="Wang and others, Axial-DeepLab: Stand-Alone Axial-Attention for Panoptic Segmentation, ECCV 2020",
     placement=CONV,
 )
 class AxialAttention(Replacement):

@@ -12,7 +12,8 @@ from bp_zoo.attention.registry import zoo_block
     "gam",
     title="the global attention mechanism",
     summary="An MLP's gate at every position, then the gate of two 7x7 convolutions.",
-    paper="Liu, Shao and Hoffmann, Global Attention Mechanism, 2021",
+    paper="Liu, Shao and Hoffmann, Global Attention Mechanism: Retain Information to Enhance Channel-Spatial"
+    " Interactions, 2021",
     placement=BRANCH,
 )
 class GlobalAttention(Attention):

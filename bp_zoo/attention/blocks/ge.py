@@ -18,7 +18,7 @@ from bp_zoo.attention.registry import zoo_block
     "ge",
     title="gather-excite",
     summary="x · σ(MLP(ReLU(BN(D x)))), with D a depthwise kernel as large as the map.",
-    paper="Hu and others, Gather-Excite, NeurIPS 2018",
+    paper="Hu and others, Gather-Excite: Exploiting Feature Context in Convolutional Neural Networks, NeurIPS 2018",
     placement=BRANCH,
 )
 class GatherExcite(SizedAttention):

@@ -14,7 +14,8 @@ from bp_zoo.attention.registry import zoo_block
     "pma",
     title="set-transformer pooling",
     summary="One learned query attends to all positions; then h + ReLU(W h).",
-    paper="Lee and others, Set Transformer, ICML 2019",
+    paper="Lee and others, Set Transformer: A Framework for Attention-based Permutation-Invariant Neural"
+    " Networks, ICML 2019",
     placement=HEAD,
     adapted=True,
 )
