@@ -38,7 +38,7 @@ parser.add_argument(
     "imagenet", type=Path, help="a folder whose val/ holds ImageNet's class folders, or a sample of them"
 )
 parser.add_argument("--only", nargs="+", choices=PARTS, default=list(PARTS))
-parser.add_argument("--share", type=float, default=1.0, help="scale the numbers of images, for a rehearsal")
+parser.add_argument("--share", type=float, default=1.0, help="scale the numbers of images or epochs, for a rehearsal")
 arguments = parser.parse_args()
 
 print(f"{hardware(best_device())}, {cores()} cores; {versions()}")

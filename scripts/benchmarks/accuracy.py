@@ -1,6 +1,7 @@
 """Time to an accuracy: the default recipe for small images, against `cifar-30` and against timm's train.py."""
 
 import csv
+import re
 from collections.abc import Iterator
 
 from benchmarks.commands import FAST, LOADER_CHOICES, write_class_folders
@@ -10,6 +11,7 @@ from bp_zoo.training.recipe import load_recipe
 from bp_zoo.training.run_folder import RunFolder
 
 MODEL, DATA = "cifar_resnet20", "cifar100"
+STEPS = 60  # from which the time of train.py's epoch is estimated
 GOAL = 2  # train.py gets this many times our time
 TIMM_SETTINGS = {
     "Muon, rate 0.01": ["--opt", "muon", "--lr", 0.01, "--weight-decay", 0.1],
@@ -18,11 +20,17 @@ TIMM_SETTINGS = {
 }
 
 
+def _epochs(bench: Bench, recipe: str) -> int:
+    """Return the recipe's epochs, or the benchmark's share of them. The images are always all."""
+    return max(2, round(bench.share * load_recipe(recipe).epochs))
+
+
 def _ours(bench: Bench, recipe: str) -> tuple[float, float]:
     """Return the whole command's seconds, and its top-1. A second call finds both in the first one's folder."""
     out = bench.scratch / recipe
     if not (clock := out.with_suffix(".seconds")).exists():
-        clock.write_text(str(ours("train", MODEL, "--data", DATA, "--recipe", recipe, "--out", out).seconds))
+        length = ["--recipe", recipe, "--epochs", _epochs(bench, recipe)]
+        clock.write_text(str(ours("train", MODEL, "--data", DATA, *length, "--out", out).seconds))
     return float(clock.read_text()), RunFolder(out).record()["top1"]
 
 
@@ -42,8 +50,9 @@ def time_to_accuracy(bench: Bench) -> Iterator[Line]:
     flags += ["--scale", 0.8, 1, "--color-jitter", 0, "--smoothing", 0, "--output", bench.scratch / "timm"]
     flags += ["--sched", "poly", "--decay-rate", 1, "--sched-on-updates"]  # a linear decay, as ours
     flags += ["--train-img-sizes", *sorted(set(load_recipe("cifar-fast").sizes)), "--val-interval", 10**6]
-    start = bench.timms("train.py", FAST, *flags, "--epochs", 0, "--warmup-epochs", 0, "--sched", "none").seconds
-    epoch = bench.timms("train.py", FAST, *flags, "--epochs", 1, "--warmup-epochs", 0).seconds - start
+    probe = bench.timms("train.py", FAST, *flags, "--epochs", 1, "--warmup-epochs", 0, "--train-steps-per-epoch", STEPS)
+    step = float(re.findall(r"Train: 0 .*?Time: .*?\(([\d.]+)s,", probe.output)[-1])
+    start, epoch = probe.seconds - STEPS * step, step * len(source.read("train")) / 128
     epochs = max(2, round((GOAL * seconds - start) / epoch))
     for number, (name, setting) in enumerate(TIMM_SETTINGS.items()):
         length = ["--epochs", epochs, "--warmup-epochs", 1, "--train-size-schedule", "progressive"]
@@ -51,7 +60,7 @@ def time_to_accuracy(bench: Bench) -> Iterator[Line]:
         with (bench.scratch / "timm" / str(number) / "summary.csv").open() as summary:
             reached = float(list(csv.DictReader(summary))[-1]["eval_top1"])
         yield Line(
-            f"Train {MODEL} on CIFAR-100; train.py with {name}, {epochs} epochs",
+            f"Train {MODEL} on CIFAR-100 for {_epochs(bench, 'cifar-fast')} epochs; train.py with {name}, {epochs} epochs",
             f"{reached:.2f} in {theirs:.0f} s",
             f"{top1:.2f} in {seconds:.0f} s",
             f"{'more' if reached < top1 else 'no more'} than {theirs / seconds:.2f}x",
