@@ -80,7 +80,9 @@ class Worker:
         self.log.parent.mkdir(exist_ok=True)
         self.stop_file.unlink(missing_ok=True)
         arguments = self.log.absolute(), os.getpid(), self.stop_file.absolute()
-        return ProcessPoolExecutor(1, initializer=_begin, initargs=arguments, env=self.environment)
+        # loky would take the images that a worker holds for a leak, and restart it.
+        environment = self.environment | {"LOKY_MAX_MEMORY_LEAK_SIZE": "1e18"}
+        return ProcessPoolExecutor(1, initializer=_begin, initargs=arguments, env=environment)
 
     def close(self) -> None:
         """Have the process save and exit, and wait for that."""

@@ -123,6 +123,7 @@ def test_a_shipped_recipe_is_recorded_under_one_name_however_it_is_typed(photos)
     assert {job.request.recipe for job in jobs} == {"cifar-30"}
 
 
+@pytest.mark.filterwarnings("error:A worker was restarted")
 def test_grafts_of_one_backbone_stand_on_one_board(hub, tmp_path, photos):
     hub.add("timm/resnet18.a1_in1k", {"model.safetensors": save(timm.create_model("resnet18").state_dict())})
     recipe = write(tmp_path / "r.toml", TINY_RECIPE + "pretrained = true")

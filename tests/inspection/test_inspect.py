@@ -69,5 +69,5 @@ def test_data_that_cannot_be_trained_on_is_still_shown(photos):
 
 def test_train_begins_with_two_lines_about_the_data(tmp_path, cli, photos, recipe):
     error = cli("train", "cifar_resnet20", "--data", photos, "--recipe", recipe, "--out", tmp_path)[2].splitlines()
-    assert error[0] == f"{photos}: 3 classes (a, b, c) from folder names; 33 images to train on, 11 to score (val)."
-    assert error[1].startswith("No scored image is a copy") and "recipe" in error[2]
+    assert error[1] == f"{photos}: 3 classes (a, b, c) from folder names; 33 images to train on, 11 to score (val)."
+    assert error[2].startswith("No scored image is a copy") and "recipe" in error[0]

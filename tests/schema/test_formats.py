@@ -23,7 +23,8 @@ def test_every_earlier_format_has_a_migration():
 def test_a_migrated_run_has_the_fields_of_a_new_one_and_loses_none(finished_run, tmp_path):
     old = RunFolder(FOLDER / "finished" / "plain")
     record = old.record()
-    assert record.keys() == RunFolder(finished_run).record().keys()
+    measured_since = {"gates", "by_class", "references"}  # they cannot be derived from an old record
+    assert record.keys() == RunFolder(finished_run).record().keys() - measured_since
     assert (record["train_precision"], record["micro_batches"]) == ("fp32", 1)
     stored = read_json(old.description_file) | read_json(old.result)
     assert {key for key in stored if stored[key] != record[key]} == {"format", "data"}
