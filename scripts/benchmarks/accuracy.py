@@ -60,7 +60,7 @@ def time_to_accuracy(bench: Bench) -> Iterator[Line]:
         with (bench.scratch / "timm" / str(number) / "summary.csv").open() as summary:
             reached = float(list(csv.DictReader(summary))[-1]["eval_top1"])
         yield Line(
-            f"Train {MODEL} on CIFAR-100 for {_epochs(bench, 'cifar-fast')} epochs; train.py with {name}, {epochs} epochs",
+            f"Train {MODEL} on CIFAR-100: {epochs} epochs of train.py with {name}; ours {_epochs(bench, 'cifar-fast')}",
             f"{reached:.2f} in {theirs:.0f} s",
             f"{top1:.2f} in {seconds:.0f} s",
             f"{'more' if reached < top1 else 'no more'} than {theirs / seconds:.2f}x",
