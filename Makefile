@@ -3,13 +3,16 @@ PINNED := python$(shell cat .python-version)
 PYTHON ?= $(shell $(PINNED) -c "" 2>/dev/null && echo $(PINNED) || echo python3)
 BIN := .venv/bin
 
-.PHONY: demo test lint leaderboard
+.PHONY: demo test test-slow lint leaderboard
 
 demo: .venv/.installed
 	$(BIN)/bp-zoo compare digits --out runs/demo
 
 test: .venv/.dev
-	$(BIN)/pytest -q -n 2
+	$(BIN)/pytest -q -n 2 -m "not slow"
+
+test-slow: .venv/.dev
+	$(BIN)/pytest -q -n 2 -m slow
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 from bp_zoo.models.add import add_attention
 from bp_zoo.models.custom import load_named_blocks, register_block
 from bp_zoo.models.folder import save_model
+from bp_zoo.models.layer import create_block
 from bp_zoo.models.listing import list_models
 from bp_zoo.utils.errors import ZooError
 from bp_zoo.utils.version import __version__
@@ -16,10 +17,12 @@ __all__ = [
     "add_attention",
     "analyse",
     "compare",
+    "create_block",
     "evaluate",
     "explain",
     "export_onnx",
     "gate_values",
+    "import_checkpoint",
     "inspect",
     "list_models",
     "predict",
@@ -43,6 +46,7 @@ if TYPE_CHECKING:
     from bp_zoo.hub.publish import publish
     from bp_zoo.inspection.inspect import inspect
     from bp_zoo.leaderboard.update import update_leaderboard
+    from bp_zoo.models.authors import import_checkpoint
     from bp_zoo.training.train import train
 else:
     _MODULES = {
@@ -52,6 +56,7 @@ else:
         "explain": "evaluation.explain",
         "export_onnx": "hub.onnx",
         "gate_values": "evaluation.gates",
+        "import_checkpoint": "models.authors",
         "inspect": "inspection.inspect",
         "predict": "evaluation.predict",
         "publish": "hub.publish",

@@ -4,6 +4,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any, Self
 
+import torch
 from torch import Tensor, nn
 
 from bp_zoo.utils.errors import ZooError
@@ -18,12 +19,30 @@ class Site:
     inputs: int = 0  # for a block in place of a convolution: its input channels, and its stride
     stride: int = 1
     signed: bool = True  # whether the input can be negative
+    dilation: int = 1  # of the convolution that the block stands in for
+    stage: int = 0  # from 0
+    attached: bool = False  # outside timm's plain ResNets, where nothing is known of the input's sign
 
 
-class Attention(nn.Module):
+DEFAULT_SIDE = 14  # of a block that is built without a network around it
+
+
+class _LikeTorchLayers(type):
+    """Lets a block be built as timm builds an `attn_layer`: from a number of channels, a `device` and a `dtype`."""
+
+    def __call__(
+        cls, *arguments: Any, device: torch.device | str | None = None, dtype: torch.dtype | None = None, **options: Any
+    ) -> Any:
+        if issubclass(cls, Replacement) and isinstance(arguments[0], int):
+            arguments = (Site(arguments[0], DEFAULT_SIDE, arguments[0]),)
+        block = super().__call__(*arguments, **options)
+        return block.to(device, dtype) if device or dtype else block
+
+
+class Attention(nn.Module, metaclass=_LikeTorchLayers):
     """A block. Its keyword-only arguments are its options, and most map a feature map to one of the same shape."""
 
-    channels: int  # these two are set when the block is placed
+    site: Site  # these two are set when the block is placed
     compensators: list[str]
     sees_image = True  # False for a block that is meant to treat all images alike once it is trained
 
@@ -86,6 +105,13 @@ def one_of[T](option: str, value: T, choices: Collection[T]) -> T:
     if value not in list(choices):
         raise ZooError(f"{option} must be one of {', '.join(map(str, choices))}, not {value!r}")
     return value
+
+
+def even(channels: int, block: Attention) -> int:
+    """Return the number of channels if it is even, or else refuse it."""
+    if channels % 2:
+        raise ZooError(f"{type(block).__name__} splits its channels in halves, so it cannot take {channels}")
+    return channels
 
 
 def positive(option: str, value: int) -> int:

@@ -1,5 +1,7 @@
 """Small layers that several blocks share."""
 
+from typing import Any
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -67,20 +69,30 @@ class Excitation(nn.Module):
         weight /= input_scale
 
 
-@torch.fx.wrap
-def batch_norm(z: Tensor, mean: Tensor, variance: Tensor, scale: Tensor, shift: Tensor, training: bool) -> Tensor:
-    """Apply BN to (batch, channels). A batch of one has no statistics of its own, and uses the running ones."""
-    return F.batch_norm(z.to(scale.dtype), mean, variance, scale, shift, training and z.shape[0] > 1)
+def normalised(norm: Any, x: Tensor) -> Tensor:
+    """Apply a BN layer, or whatever another tool has put in its place, to a map that may be one image's one pixel.
+
+    That has no statistics of its own, and uses the running ones, unless other processes bring theirs.
+    """
+    is_shared = isinstance(norm, nn.SyncBatchNorm) and torch.distributed.is_initialized()
+    if norm.training and x.numel() == x.shape[1] and not is_shared:
+        return F.batch_norm(x, norm.running_mean, norm.running_var, norm.weight, norm.bias, eps=norm.eps)
+    return norm(x)
 
 
-class PooledNorm(nn.BatchNorm1d):
-    """BN of pooled vectors that also trains on a batch of one."""
+def pooled_norm(norm: Any, z: Tensor) -> Tensor:
+    """Apply a BatchNorm2d to (batch, channels). Tools that freeze BN pass over a BatchNorm1d."""
+    return normalised(norm, z.to(norm.weight.dtype)[:, :, None, None]).flatten(1)
 
-    running_mean: Tensor
-    running_var: Tensor
 
-    def forward(self, z: Tensor) -> Tensor:
-        return batch_norm(z, self.running_mean, self.running_var, self.weight, self.bias, self.training)
+def through(layers: nn.Sequential, x: Tensor) -> Tensor:
+    """Apply layers whose second is BN, to pooled vectors or to a map, even of one image's one pixel."""
+    first, norm, *rest = layers
+    x = first(x)
+    x = pooled_norm(norm, x) if x.ndim == 2 else normalised(norm, x)
+    for layer in rest:
+        x = layer(x)
+    return x
 
 
 class QueryKeyValue(nn.Module):
@@ -98,3 +110,10 @@ class QueryKeyValue(nn.Module):
 def downsample(x: Tensor, stride: int) -> Tensor:
     """Average-pool a map to the size that a strided convolution would give."""
     return x if stride == 1 else F.avg_pool2d(x, stride, ceil_mode=True)
+
+
+def overlaps(grid: int, length: int, like: Tensor) -> Tensor:
+    """Return adaptive average pooling as a matrix (grid, length): a cell is the mean of the positions it overlaps."""
+    cell, position = torch.arange(grid, device=like.device)[:, None], torch.arange(length, device=like.device)
+    overlap = (((position + 1) * grid > cell * length) & (position * grid < (cell + 1) * length)).to(like.dtype)
+    return overlap / overlap.sum(1, keepdim=True)

@@ -20,6 +20,8 @@ def parse_options(texts: Iterable[str]) -> Options:
 
 
 def _value(text: str) -> object:
+    if re.fullmatch(r"\[? *\d+( *[+,] *\d+)+ *\]?|\[ *\d+ *\]", text):
+        return [int(number) for number in re.findall(r"\d+", text)]
     if re.fullmatch(r"[+-]?\d+", text):
         return int(text)
     if re.fullmatch(r"[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?", text):

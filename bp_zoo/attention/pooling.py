@@ -33,6 +33,8 @@ def global_mean(x: Tensor) -> Tensor:
 
 @torch.fx.wrap
 def _peaks(x: Tensor) -> Tensor:
+    if torch.compiler.is_exporting():  # a kernel as large as the map would fix the map's size
+        return x.amax((2, 3), keepdim=True)
     peaks = F.max_pool2d(x, x.shape[2:])
     if x.stride(1) == 1:
         peaks = peaks.permute(0, 2, 3, 1)  # a 1x1 map has no layout of its own: this gives its gradient the input's
@@ -47,3 +49,9 @@ def global_max(x: Tensor) -> Tensor:
 def scale_channels(x: Tensor, gate: Tensor) -> Tensor:
     """Multiply each channel of each sample by its gate."""
     return x * gate[:, :, None, None]
+
+
+def softmax_of_products(a: Tensor, b: Tensor) -> Tensor:
+    """Return softmax(a @ b) over the last axis, in b's precision. The products are in fp32, since fp16's overflow."""
+    with no_autocast(a):
+        return (widened(a) @ widened(b)).softmax(-1).to(b.dtype)

@@ -3,10 +3,11 @@
 import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 from bp_zoo.attention.base import Attention, Site
 from bp_zoo.attention.placements import BRANCH, Placement
-from bp_zoo.schema.model import Options
+from bp_zoo.schema.model import STAGES, Options
 from bp_zoo.utils.errors import ZooError, some
 
 
@@ -24,21 +25,32 @@ class BlockInfo:
     @property
     def options(self) -> Options:
         """The options, with their defaults."""
-        parameters = inspect.signature(self.layer).parameters.values()
+        parameters = inspect.signature(self.layer.__init__).parameters.values()
         return {p.name: p.default for p in parameters if p.kind is p.KEYWORD_ONLY}
 
     def changed(self, options: Options) -> Options:
-        """Return the options that differ from their defaults."""
-        return {key: options[key] for key, default in self.options.items() if options.get(key, default) != default}
+        """Return the options that differ from their defaults, and any choice of stages."""
+        own = {key: options[key] for key, default in self.options.items() if options.get(key, default) != default}
+        return own if options.get(STAGES) is None else own | {STAGES: stage_numbers(options[STAGES])}
 
     def sample(self, **options: object) -> Attention:
         """Return a small instance, which also checks the options' values."""
+        if (stages := options.pop(STAGES, None)) is not None:
+            stage_numbers(stages)
         return self.layer.at(Site(64, 7, 64, signed=False), **options)
 
     @property
     def graftable(self) -> bool:
         """Whether it can be added to trained weights without changing their outputs."""
         return self.layer.neutralise is not Attention.neutralise and self.placement.kind in ("branch", "between")
+
+
+def stage_numbers(stages: object) -> list[int]:
+    """Return one stage or several as a sorted list."""
+    listed: list[Any] = list(stages) if isinstance(stages, list | tuple | set | range) else [stages]
+    if not listed or not all(type(number) is int and number > 0 for number in listed):
+        raise ZooError(f"stages are numbered from 1, as in [3, 4] or, in a command, 3+4; not {stages!r}")
+    return sorted(set(listed))
 
 
 BLOCKS: dict[str, BlockInfo] = {}
@@ -63,6 +75,6 @@ def find_block(name: str, options: Options) -> BlockInfo:
     if name not in BLOCKS:
         raise ZooError(f"there is no block {name!r}; choose from {', '.join(BLOCKS)}")
     block = BLOCKS[name]
-    if unknown := [key for key in options if key not in block.options]:
+    if unknown := [key for key in options if key not in (*block.options, STAGES)]:
         raise ZooError(f"{name} has no option {some(unknown)}; it has {', '.join(block.options) or 'none'}")
     return block

@@ -6,10 +6,24 @@ import sys
 import typer
 from huggingface_hub.utils import disable_progress_bars
 
-from bp_zoo.cli import compare, evaluate, explain, export, inspect, leaderboard, listing, predict, publish, train
+from bp_zoo.cli import (
+    compare,
+    evaluate,
+    explain,
+    export,
+    importing,
+    inspect,
+    leaderboard,
+    listing,
+    predict,
+    publish,
+    train,
+)
 from bp_zoo.cli.common import ManyValues
+from bp_zoo.models.loading import LOG
 from bp_zoo.utils.console import console, note
 from bp_zoo.utils.errors import Stopped, ZooError, is_out_of_memory, memory_advice
+from bp_zoo.utils.machine import switched
 from bp_zoo.utils.private import HUB_RETRY_LOGGER
 
 app = typer.Typer(
@@ -29,6 +43,7 @@ app.command("leaderboard")(leaderboard.run)
 app.command("explain", cls=ManyValues)(explain.run)
 app.command("publish")(publish.run)
 app.command("export")(export.run)
+app.command("import")(importing.run)
 
 
 def _quieten_the_hub_client() -> None:
@@ -41,7 +56,8 @@ def _quieten_the_hub_client() -> None:
 def main(arguments: list[str] | None = None) -> None:
     _quieten_the_hub_client()
     try:
-        app(arguments, prog_name="bp-zoo")
+        with switched(LOG, disabled=True):  # each command says in its own output what is a graft
+            app(arguments, prog_name="bp-zoo")
     except Stopped as stop:
         note(str(stop))
         sys.exit(130)

@@ -5,7 +5,7 @@ import typer
 import bp_zoo
 from bp_zoo.cli.common import MODEL_HELP, AsJson, Data, Device, Precision, print_json, print_table
 from bp_zoo.cli.data_options import with_data_options
-from bp_zoo.models.folder import UNTRAINED
+from bp_zoo.models.loading import UNTRAINED
 
 
 @with_data_options

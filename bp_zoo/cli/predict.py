@@ -5,7 +5,7 @@ import typer
 
 import bp_zoo
 from bp_zoo.cli.common import AsJson, Device, Model, print_json, print_table
-from bp_zoo.models.folder import UNTRAINED
+from bp_zoo.models.loading import UNTRAINED
 from bp_zoo.utils.console import note
 
 

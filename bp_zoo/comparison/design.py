@@ -5,7 +5,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any, Self
 
+import timm
 from pydantic import Field, field_validator, model_validator
+from timm.models import get_pretrained_cfg
 
 from bp_zoo.analysis.dunnett import plain_seeds
 from bp_zoo.attention import BLOCKS, PAPER_BLOCKS
@@ -25,7 +27,7 @@ from bp_zoo.schema.settings import read_settings, validated
 from bp_zoo.training.plan import Request
 from bp_zoo.training.recipe import SMALL_RECIPE
 from bp_zoo.training.run_folder import RunFolder
-from bp_zoo.utils.errors import ZooError, some
+from bp_zoo.utils.errors import ZooError
 
 FILES = Path(__file__).parent / "files"
 MAX_SEEDS = 100
@@ -87,8 +89,10 @@ class Design(DataOptions):
             keys["recipe"] = str(beside)
         keys |= {key: value for key, value in given.items() if value is not None}
         design = validated(cls, keys, f"comparison {file}" if file else "comparison")
-        if unknown := [name for name in design.backbones if name not in BACKBONES]:
-            raise ZooError(f"there is no backbone {some(unknown)}; choose from {', '.join(BACKBONES)}")
+        for name in design.backbones:
+            if not timm.is_model(name) or parse_model(name).block != PLAIN or "." in name:
+                choices = f"{', '.join(BACKBONES)}, or another of timm's convolutional networks, without a tag"
+                raise ZooError(f"there is no backbone {name}; choose from {choices}")
         for request in design._requests("resnet18", design.recipe or SMALL_RECIPE, None):
             for seed in (min(design.seed_list), max(design.seed_list)):
                 replace(request, seed=seed).check()
@@ -144,15 +148,17 @@ class Design(DataOptions):
         blocks = {block_label(*parsed): parsed for parsed in map(parse_block, [PLAIN, *self.blocks])}
         stored = begun.recipe(self.recipe)[1] if begun else None
         shared = Request(parse_model(backbone), self.data, recipe, self.epochs, begun=stored)
-        if (grafted := shared.values(recipe).pretrained) and backbone not in GRAFTED_BACKBONES:
-            choices = ", ".join(GRAFTED_BACKBONES)
-            raise ZooError(f"recipe {recipe} starts from grafted weights, which only {choices} have")
+        grafted = shared.values(recipe).pretrained
+        cfg = get_pretrained_cfg(backbone)
+        if grafted and (backbone in CIFAR_BACKBONES or not (cfg and cfg.has_weights)):
+            raise ZooError(f"recipe {recipe} starts from grafted weights, and {backbone} has none from ImageNet")
+        tag = GRAFT_SOURCES[0] if backbone in GRAFTED_BACKBONES or not cfg else cfg.tag
         requests = []
         for block, options in blocks.values():
             if grafted and block != PLAIN and not BLOCKS[block].graftable:
                 raise ZooError(f"{block} has no neutral start, so recipe {recipe} cannot graft it; drop one of them")
             model = architecture(backbone, block)
             if grafted:  # named in full, so that every block starts from the same backbone
-                model += f".{GRAFT_SOURCES[0]}" if block == PLAIN else f".{GRAFT_PREFIX}{GRAFT_SOURCES[0]}"
+                model += f".{tag}" if block == PLAIN else f".{GRAFT_PREFIX}{tag}"
             requests.append(replace(shared, model=parse_model(model), options=options))
         return requests

@@ -1,7 +1,6 @@
 """A pretrained model, made ready for inference."""
 
 from functools import cached_property
-from pathlib import Path
 from typing import TypedDict
 
 import torch
@@ -11,7 +10,7 @@ from bp_zoo.data.labels import imagenet_classes
 from bp_zoo.data.preprocess import Preprocessing
 from bp_zoo.evaluation.cost import cost, trainable
 from bp_zoo.models.loading import attention_is_untrained
-from bp_zoo.models.names import class_names, load_model, options_of, parse_model, weights_file
+from bp_zoo.models.names import ModelName, class_names, load_model, options_of, parse_model, weights_file
 from bp_zoo.schema.model import ModelSpec
 from bp_zoo.schema.score import ModelFacts
 from bp_zoo.utils.errors import ZooError
@@ -26,7 +25,7 @@ class Prediction(TypedDict):
 
 
 class Classifier:
-    def __init__(self, model: str | Path | ModelSpec, precision: str = "fp32", device: str = "auto") -> None:
+    def __init__(self, model: ModelName | ModelSpec, precision: str = "fp32", device: str = "auto") -> None:
         self.spec, self.precision, self.device = parse_model(model), precision, choose_device(device)
         self.model = load_model(self.spec).eval()
         self.params = trainable(self.model)
@@ -40,7 +39,7 @@ class Classifier:
     @cached_property
     def facts(self) -> ModelFacts:
         """What a score records about the model."""
-        file = weights_file(self.model)
+        file = weights_file(self.model) if self.spec.module is None else None  # it may have changed since
         return {
             "params": self.params,
             "macs": cost(self.model, self.preprocessing.transform.input_size)["macs"],

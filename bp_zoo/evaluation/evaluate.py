@@ -21,7 +21,7 @@ from bp_zoo.evaluation.classifier import Classifier
 from bp_zoo.evaluation.history import History, history_of
 from bp_zoo.evaluation.scoring import accuracy, batch_size, collected, label_ranks
 from bp_zoo.evaluation.selection import Selection, open_for, select
-from bp_zoo.models.names import parse_model
+from bp_zoo.models.names import ModelName, model_list
 from bp_zoo.schema.data_options import DataKeywords, DataOptions
 from bp_zoo.schema.model import ModelSpec
 from bp_zoo.schema.score import Accuracy, Score
@@ -44,7 +44,7 @@ class _Scoring:
 
 
 def evaluate(
-    models: str | Path | Sequence[str | Path],
+    models: ModelName | Sequence[ModelName],
     data: str | Path,
     *,
     precision: str = "fp32",
@@ -59,8 +59,9 @@ def evaluate(
     """
     precision = choose_precision(precision, choose_device(device))
     load = partial(Classifier, precision=precision, device=device)
-    names = [models] if isinstance(models, str | Path) else models
-    specs = [parse_model(name) for name in names]
+    specs = model_list(models)
+    if not isinstance(data, str | Path):
+        raise ZooError("evaluate needs images with labels, such as a folder of class folders; predict takes bare ones")
     if not specs:
         raise ZooError("name at least one model")
     source = open_for(specs, data, DataOptions.given(data_options, data))

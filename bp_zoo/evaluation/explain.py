@@ -9,10 +9,13 @@ import torch
 from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
+from bp_zoo.data.loose import ImageFiles, LooseImages, as_files
 from bp_zoo.evaluation.classifier import Classifier
 from bp_zoo.evaluation.gates import gate_values
-from bp_zoo.evaluation.predict import image_files, input_batches
-from bp_zoo.models.names import parse_model
+from bp_zoo.evaluation.predict import input_batches
+from bp_zoo.models.names import ModelName, model_list
+from bp_zoo.models.tracing import example_for, output_shapes
+from bp_zoo.schema.model import ModelSpec
 from bp_zoo.utils.errors import ZooError, require_extra
 from bp_zoo.utils.files import PICTURE_MARK, replacing
 from bp_zoo.utils.text import printable, shared_name
@@ -21,18 +24,25 @@ MAX_PANELS = 200
 FORMATS = (".png", ".jpg", ".pdf", ".svg")
 
 
+def _last_map(classifier: Classifier) -> str:
+    """Return the name of the module that makes the model's last feature map."""
+    model, levels = classifier.model, getattr(classifier.model, "feature_info", None)
+    if levels is None:
+        shapes = output_shapes(model, dict(model.named_modules()), example_for(model))  # in the order of their ends
+        maps = [name for name, calls in shapes.items() if len(calls) == 1 and len(calls[0]) == 4 and calls[0][2] > 1]
+        if maps:
+            return maps[-1]
+    has_stages = isinstance(levels, list) and len({each["reduction"] for each in levels}) > 1
+    if levels and has_stages and not hasattr(model, "output_fmt"):
+        return levels[-1]["module"]
+    raise ZooError(f"{classifier.spec} is not a convolutional network, which Grad-CAM++ needs")
+
+
 def heat_maps(classifier: Classifier, pixels: torch.Tensor) -> NDArray[np.float32]:
     """Return Grad-CAM++ of each image's predicted class on the last map: (batch, height, width), from 0 to 1."""
     from pytorch_grad_cam import GradCAMPlusPlus
 
-    levels = getattr(classifier.model, "feature_info", None)
-    if (
-        not isinstance(levels, list)
-        or len({level["reduction"] for level in levels}) < 2
-        or hasattr(classifier.model, "output_fmt")
-    ):
-        raise ZooError(f"{classifier.spec} is not a convolutional network, which Grad-CAM++ needs")
-    layer = classifier.model.get_submodule(levels[-1]["module"])
+    layer = classifier.model.get_submodule(_last_map(classifier))
     cam = GradCAMPlusPlus(classifier.model, [layer])
     return cam(classifier.preprocessing.normalise(pixels).requires_grad_(), targets=None)
 
@@ -42,13 +52,14 @@ def _label(text: object, width: int = 34) -> str:
     return text if len(text) <= width else f"…{text[1 - width :]}"
 
 
-def _maps_figure(files: list[str], models: Sequence[str | Path]) -> Figure:
+def _maps_figure(images: ImageFiles, models: list[ModelSpec]) -> Figure:
+    files, names = images
     figure = Figure(figsize=(2.6 * (len(models) + 1), 2.85 * len(files) + 0.4), layout="constrained")
     grid = figure.subplots(len(files), len(models) + 1, squeeze=False)
     style = {"fontsize": 9, "parse_math": False}
     for column, name in enumerate(models, 1):
         classifier, row = Classifier(name), 0
-        heading = f"{_label(shared_name(name))}\n"
+        heading = f"{_label(shared_name(name.name))}\n"
         if classifier.untrained_attention:
             heading += "(attention untrained)\n"
         for pixels in input_batches(files, classifier):
@@ -56,7 +67,7 @@ def _maps_figure(files: list[str], models: Sequence[str | Path]) -> Figure:
             for image, [prediction], heat in zip(pixels.cpu().numpy(), predictions, maps, strict=True):
                 if column == 1:
                     grid[row, 0].imshow(image, cmap="gray")
-                    grid[row, 0].set_title(_label(Path(files[row]).name), **style)
+                    grid[row, 0].set_title(_label(Path(names[row]).name), **style)
                 grid[row, column].imshow(image, cmap="gray")
                 grid[row, column].imshow(heat, cmap="jet", alpha=0.45, vmin=0, vmax=1)
                 answer = f"{_label(prediction['description'].split(',')[0], 28)} {prediction['probability']:.0%}"
@@ -67,15 +78,17 @@ def _maps_figure(files: list[str], models: Sequence[str | Path]) -> Figure:
     return figure
 
 
-def _gates_figure(files: list[str], models: Sequence[str | Path]) -> Figure:
-    if len(files) < 2:
+def _gates_figure(images: ImageFiles, models: list[ModelSpec]) -> Figure:
+    if len(files := images.files) < 2:
         raise ZooError("gates are compared between images, so give two or more")
     figure = Figure(figsize=(11, 3.2 * len(models)), layout="constrained")
     for name, (values, change) in zip(models, figure.subplots(len(models), 2, squeeze=False), strict=True):
         gates = gate_values(name, files)
         values.boxplot([each.ravel() for each in gates.values()], whis=(0, 100), tick_labels=list(gates))
         values.set_ylabel("Gate value")
-        values.set_title(f"{_label(shared_name(name), 40)}: all channels and images", fontsize=10, parse_math=False)
+        values.set_title(
+            f"{_label(shared_name(name.name), 40)}: all channels and images", fontsize=10, parse_math=False
+        )
         change.bar(list(gates), [each.std(0).mean() for each in gates.values()])
         change.set(ylabel="SD between images", ylim=(0, None))
         change.set_title("Mean over channels; zero if the attention ignores the input", fontsize=10)
@@ -85,21 +98,20 @@ def _gates_figure(files: list[str], models: Sequence[str | Path]) -> Figure:
 
 
 def explain(
-    images: str | Path | Sequence[str | Path], models: Sequence[str | Path], out: str | Path, *, gates: bool = False
+    images: LooseImages, models: ModelName | Sequence[ModelName], out: str | Path, *, gates: bool = False
 ) -> Path:
     """Draw Grad-CAM++ maps, a row for each image and a column for each model; or, with `gates`, each layer's gates."""
-    out, files, models = Path(out), image_files(images), [models] if isinstance(models, str | Path) else models
-    if not models or out.suffix.lower() not in FORMATS:
+    out, specs = Path(out), model_list(models)
+    if not specs or out.suffix.lower() not in FORMATS:
         raise ZooError(f"name at least one model, and an output file that ends in one of {', '.join(FORMATS)}")
-    if out.resolve() in {Path(file).resolve() for file in files}:
-        raise ZooError(f"{out} is one of the images; choose another output file")
-    if not gates:
-        require_extra("explain", "pytorch_grad_cam")
-        if len(files) * len(models) > MAX_PANELS:
-            raise ZooError(f"{len(files):,} images for {len(models)} models is over the limit of {MAX_PANELS} maps")
-    for name in models:
-        parse_model(name)
-    figure = (_gates_figure if gates else _maps_figure)(files, models)
+    with as_files(images) as found:
+        if out.resolve() in {Path(file).resolve() for file in found.files}:
+            raise ZooError(f"{out} is one of the images; choose another output file")
+        if not gates:
+            require_extra("explain", "pytorch_grad_cam")
+            if (count := len(found.files)) * len(specs) > MAX_PANELS:
+                raise ZooError(f"{count:,} images for {len(specs)} models is over the limit of {MAX_PANELS} maps")
+        figure = (_gates_figure if gates else _maps_figure)(found, specs)
     with replacing(out) as scratch:
         kind = out.suffix[1:].lower()
         marks: dict[str, Any] = {

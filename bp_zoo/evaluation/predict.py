@@ -1,9 +1,8 @@
 """`predict`: a model's likeliest classes for image files."""
 
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from functools import cache, partial
-from pathlib import Path
 from typing import TypedDict
 
 import numpy as np
@@ -13,10 +12,11 @@ from numpy.typing import NDArray
 from bp_zoo.data.fingerprints import fingerprints_of, measure_scales
 from bp_zoo.data.image_set import ImageSet
 from bp_zoo.data.images import Blob, Decoding, DeepImage, decode, load, to_rgb
-from bp_zoo.data.walk import images_in
+from bp_zoo.data.loose import LooseImages, as_files
 from bp_zoo.evaluation.classifier import Classifier, Prediction
 from bp_zoo.evaluation.history import history_of
 from bp_zoo.evaluation.scoring import batch_size
+from bp_zoo.models.names import ModelName
 from bp_zoo.schema.model import ModelSpec
 from bp_zoo.utils.console import progress
 from bp_zoo.utils.errors import ZooError
@@ -28,17 +28,6 @@ class ImagePredictions(TypedDict):
     image: str
     predictions: list[Prediction]
     untrained_attention: bool
-
-
-def image_files(images: str | Path | Sequence[str | Path]) -> list[str]:
-    """Return the files named, and the images in the folders named."""
-    files: list[str] = []
-    for path in map(Path, [images] if isinstance(images, str | Path) else images):
-        found = images_in(path) if path.is_dir() else [str(path)]
-        if not (path.exists() and found):
-            raise ZooError(f"there is no image at {path}")
-        files += found
-    return files
 
 
 def _deep_decoding(files: list[str], model: ModelSpec) -> Decoding:
@@ -78,19 +67,17 @@ def input_batches(files: list[str], classifier: Classifier) -> Iterator[torch.Te
             advance(len(pixels))
 
 
-def predict(
-    model: str | Path, images: str | Path | Sequence[str | Path], *, top: int = 5, device: str = "auto"
-) -> list[ImagePredictions]:
-    """Return each `image` path with its `predictions`, best first: `label`, `description` and `probability`."""
+def predict(model: ModelName, images: LooseImages, *, top: int = 5, device: str = "auto") -> list[ImagePredictions]:
+    """Return each `image` path with its `predictions`, best first: `label`, `description` and `probability`.
+
+    The model may be a module, which is left as it is. Images may be Pillow's, arrays or tensors.
+    """
     if top < 1:
         raise ZooError(f"top must be 1 or more, not {top}")
-    files, classifier = image_files(images), Classifier(model, device=device)
-    found = [
-        predictions
-        for pixels in input_batches(files, classifier)
-        for predictions in classifier.top_classes(pixels, top)
-    ]
+    with as_files(images) as (files, names):
+        classifier = Classifier(model, device=device)
+        found = [each for pixels in input_batches(files, classifier) for each in classifier.top_classes(pixels, top)]
     return [
-        {"image": file, "predictions": predictions, "untrained_attention": classifier.untrained_attention}
-        for file, predictions in zip(files, found, strict=True)
+        {"image": name, "predictions": predictions, "untrained_attention": classifier.untrained_attention}
+        for name, predictions in zip(names, found, strict=True)
     ]

@@ -12,6 +12,7 @@ from bp_zoo.analysis.records import Records, experiment_key, run_key
 from bp_zoo.analysis.rows import command
 from bp_zoo.attention import BLOCKS
 from bp_zoo.data.known import KNOWN
+from bp_zoo.models.custom import source_of
 from bp_zoo.models.tags import GRAFT_SOURCES, GRAFTED_BACKBONES, grafts
 from bp_zoo.reporting.tables import BRIEF, as_markdown
 from bp_zoo.schema.index import Entry, read_index
@@ -100,6 +101,7 @@ def trained_card(name: str, entry: Entry, records: Records, repo: str | None) ->
         eval_results=results,
         **SHARED,
     )
+    source = source_of(run["block"]) if repo else ""
     return _card(
         "trained.md",
         metadata,
@@ -107,6 +109,8 @@ def trained_card(name: str, entry: Entry, records: Records, repo: str | None) ->
         load=f"hf-hub:{repo}" if repo else name,
         run=run,
         block=BLOCKS.get(run["block"]),
+        source=source.rstrip(),
+        fence="`" * max(3, 1 + max(map(len, re.findall("`+", source)), default=0)),
         options=variant.block.split(":")[1:],
         classes=some(entry["config"]["label_names"], 10),
         board=board,

@@ -22,6 +22,7 @@ from bp_zoo.evaluation.classifier import Classifier
 from bp_zoo.evaluation.history import HASHES, kept_hashes
 from bp_zoo.hub.cards import recipe_file, trained_card
 from bp_zoo.hub.weights import Weight, find_weight, record
+from bp_zoo.models.custom import source_of
 from bp_zoo.models.folder import CONFIG, WEIGHTS
 from bp_zoo.models.resnet import ARCHITECTURES
 from bp_zoo.schema.index import SHIPPED, Entry, checkout, read_index
@@ -100,6 +101,8 @@ def _admit(weight: Weight, namespace: str, default: bool, replace: bool) -> None
             raise ZooError(f"{weight.name} names weights that ship in the package; publish that name, or give --tag")
         if not replace:
             raise ZooError(f"{weight.name} already names other weights; give another --tag, or --replace")
+    if source_of(run["block"]):
+        note(f"the card of {weight.name} holds the whole module that defines {run['block']}, which its users need")
     whole = run["images"] == KNOWN["imagenet"].sizes["val"]
     if default and not (whole and weight.entry["config"]["label_names"] == list(imagenet_classes())):
         raise ZooError(f"--default needs ImageNet weights scored on all 50,000 images, not on {run['data']['test']}")

@@ -9,6 +9,7 @@ from bp_zoo.models.loading import GRAFT_PREFIX
 from bp_zoo.models.names import full_name, load_model, parse_model, weights_file
 from bp_zoo.schema.formats import FORMAT
 from bp_zoo.schema.index import Entry, read_index, writable_index
+from bp_zoo.schema.model import option_text
 from bp_zoo.schema.run import RunRecord
 from bp_zoo.training.run_folder import RunFolder
 from bp_zoo.utils.errors import ZooError
@@ -30,7 +31,7 @@ class Weight:
 def default_tag(run: RunRecord) -> str:
     """Return the data set's name, the block's options, and the seed unless it is 0."""
     dataset = "in1k" if run["dataset"] == "imagenet" else run["dataset"].rpartition("/")[2]
-    words = [dataset, *(f"{key}-{value}" for key, value in run["options"].items())]
+    words = [dataset, *(f"{key}-{option_text(value)}" for key, value in run["options"].items())]
     if run["seed"]:
         words.append(f"seed{run['seed']}")
     return re.sub(r"[^a-z0-9-]+", "_", "_".join(words).lower()).strip("_-")

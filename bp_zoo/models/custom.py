@@ -1,5 +1,6 @@
 """Users' own blocks, registered from their own code."""
 
+import inspect
 import os
 import re
 import sys
@@ -47,3 +48,13 @@ def environment_for(blocks: set[str]) -> dict[str, str]:
         )
     own = sorted(module for module in modules if not module.startswith("bp_zoo."))
     return {VARIABLE: os.pathsep.join([os.environ.get(VARIABLE, ""), *own])}
+
+
+def source_of(block: str) -> str:
+    """Return the module that defines a user's own block, which others need to load its weights; or else nothing."""
+    if block not in BLOCKS or BLOCKS[block].paper:
+        return ""
+    module = sys.modules[BLOCKS[block].layer.__module__]
+    if module.__name__ == "__main__" or "register_block(" not in (source := inspect.getsource(module)):
+        raise ZooError(f"the card must show the code of {block}, so define and register it in one module of its own")
+    return source

@@ -6,20 +6,22 @@ from typing import Any, NotRequired, TypedDict
 
 PLAIN = "plain"  # stands for "no block" wherever a block is named
 STATIC = "static"  # the control: a gate that cannot see the image
+STAGES = "stages"  # an option of every block: the stages that get it, from 1
 Options = dict[str, object]  # a block's keyword arguments
 
 
 @dataclass(frozen=True)
 class ModelSpec:
-    """A parsed model name: a registered architecture with an optional tag, a timm folder, or a Hub repository."""
+    """A parsed model: an architecture with an optional tag, a timm folder, a Hub repository or a module."""
 
     name: str  # as the user typed it
-    architecture: str = ""  # these four are known for a registered name only
+    architecture: str = ""  # these four are known for an architecture's name only
     tag: str = ""
     backbone: str = ""
     block: str = PLAIN
     folder: Path | None = None
     repo: str = ""
+    module: Any = None  # a model in memory; the other fields then say where it was loaded from
 
     def __str__(self) -> str:
         return self.name
@@ -36,8 +38,12 @@ def architecture(backbone: str, block: str) -> str:
 
 
 def block_label(block: str, options: Options) -> str:
-    """Return a block with its options as users write it: `bp:pooling=avg`."""
-    return ":".join([block, *(f"{key}={str(value).lower()}" for key, value in sorted(options.items()))])
+    """Return a block with its options as users write it: `bp:pooling=avg:stages=3+4`."""
+    return ":".join([block, *(f"{key}={option_text(value)}" for key, value in sorted(options.items()))])
+
+
+def option_text(value: object) -> str:
+    return "+".join(map(str, value)) if isinstance(value, list) else str(value).lower()
 
 
 class TrainingData(TypedDict):

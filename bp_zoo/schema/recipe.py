@@ -29,6 +29,7 @@ class Recipe(Settings):
 
     optimizer: Literal["sgd", "adamw"] = "sgd"
     head_lr: float | None = Field(None, gt=0)
+    norm_lr: float | None = Field(None, gt=0)
     gate_lr: float | None = Field(None, gt=0)
     momentum: Share = 0.9
     nesterov: bool = False

@@ -18,6 +18,7 @@ from bp_zoo.data.source import Source
 from bp_zoo.evaluation.history import History
 from bp_zoo.models.adapters import adapter_for
 from bp_zoo.models.cifar import CIFAR_BACKBONES
+from bp_zoo.models.loading import LOG
 from bp_zoo.models.names import class_names, load_model, options_of, parts_of_model, weights_file
 from bp_zoo.models.resnet import BACKBONES
 from bp_zoo.models.tags import untrained
@@ -31,6 +32,7 @@ from bp_zoo.training.run_folder import Arithmetic
 from bp_zoo.training.tasks import find_task
 from bp_zoo.utils.errors import ZooError, some
 from bp_zoo.utils.files import sha256
+from bp_zoo.utils.machine import switched
 
 STATISTICS_PIXELS = 10_000 * 32 * 32
 
@@ -161,7 +163,8 @@ class Plan:
         classes = images.train.classes
         torch.manual_seed(request.seed)
         head = {} if recipe.pretrained else {"num_classes": len(classes)}
-        model = load_model(request.model, pretrained=recipe.pretrained, **head, **request.options)
+        with switched(LOG, disabled=True):  # a graft is about to be trained
+            model = load_model(request.model, pretrained=recipe.pretrained, **head, **request.options)
         base = _base_of(model) if recipe.pretrained else None
         if is_new := bool(base) and class_names(model) != classes:
             torch.manual_seed(request.seed)  # the same new classifier for every block
@@ -176,8 +179,9 @@ class Plan:
 
     def spec(self, arithmetic: Arithmetic) -> RunSpec:
         backbone, block = parts_of_model(self.model)
+        named = self.request.model.architecture if block != PLAIN else ""  # any backbone is saved under one name
         return {
-            "architecture": self.model.pretrained_cfg["architecture"],
+            "architecture": named or self.model.pretrained_cfg["architecture"],
             "backbone": backbone,
             "block": block,
             "options": options_of(self.model),

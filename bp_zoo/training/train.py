@@ -70,6 +70,8 @@ def train(
     remembers that, its recipe, its precision and its `data_options`.
     """
     spec = parse_model(model)
+    if spec.module is not None:
+        raise ZooError("a run must be able to resume, so save the model with save_model and train from that folder")
     folder = RunFolder(out)
     refuse_foreign(folder.path, folder.description_file.name)
     recipe_name, begun = folder.recipe(str(recipe) if recipe else None)

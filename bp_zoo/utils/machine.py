@@ -69,7 +69,7 @@ def choose_precision(name: str, device: torch.device) -> str:
 
 @contextmanager
 def switched(backend: object, **switches: object) -> Iterator[None]:
-    """Set switches of one of `torch.backends`, and put them back afterwards."""
+    """Set an object's attributes, such as the switches of `torch.backends`, and put them back afterwards."""
     with ExitStack() as undo:
         for name, value in switches.items():
             undo.callback(setattr, backend, name, getattr(backend, name))

@@ -1,7 +1,7 @@
 """Each block's formula in evaluation mode, for one sample, written without torch."""
 
 import numpy as np
-from scipy.fft import dctn
+from scipy.fft import dct
 from scipy.ndimage import map_coordinates
 from scipy.special import expit, softmax
 
@@ -79,15 +79,19 @@ def srm(w, x):
     return per_channel(x, expit(norm(w, w["w_mean"] * x.mean((1, 2)) + w["w_deviation"] * np.sqrt(variance + 1e-5))))
 
 
-def eca(w, x):
+def eca(w, x, kernel=3):
+    assert w["conv.weight"].size == kernel
     return per_channel(x, expit(np.correlate(x.mean((1, 2)), w["conv.weight"].ravel(), "same")))
 
 
-def fca(w, x):
-    spectrum = dctn(adaptive_pool(x, SIDE), axes=(1, 2), norm="ortho")
+def dct_filters(channels, side):
+    rows = dct(np.eye(side), axis=0, norm="ortho")[:: side // 7]
     pairs = "00 01 60 05 02 10 12 40 50 16 30 04 06 03 35 22".split()
-    chosen = np.repeat([[int(digit) * (SIDE // 7) for digit in pair] for pair in pairs], len(x) // 16, axis=0)
-    return per_channel(x, expit(mlp(w, spectrum[np.arange(len(x)), chosen[:, 0], chosen[:, 1]])))
+    return np.repeat([np.outer(rows[int(down)], rows[int(across)]) for down, across in pairs], channels // 16, axis=0)
+
+
+def fca(w, x):
+    return per_channel(x, expit(mlp(w, (adaptive_pool(x, SIDE) * dct_filters(len(x), SIDE)).sum((1, 2)))))
 
 
 def ge(w, x, form="theta-plus"):

@@ -28,6 +28,7 @@ VARIANTS = [
     *(("bp", {"pooling": pooling}) for pooling in EXTRA_POOLINGS),
     *(("bp_lite", {"form": form}) for form in ("narrow", "grouped", "low-rank")),
     ("ge", {"form": "theta"}),
+    ("eca", {"kernel": 7}),
     ("bp", {"expansion": 2}),
     ("se", {"bias": True}),
     ("se", {"pooling": "binary"}),
@@ -70,18 +71,16 @@ def test_gradient_is_the_formulas(name, layout):
 @every_variant
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float16])
 def test_finite_forward_and_backward(name, options, dtype):
-    shapes = [(2, 32, 1, 1), (3, 32, 5, 9)] + [(1, 32, 4, 4)] * (name in PAPER_BLOCKS)
+    shapes = [(2, 32, 1, 1), (3, 32, 5, 9), (1, 32, 4, 4)]
     blocks = [build(name, stride=1, **options), scramble(build(name, stride=1, **options), 0.1)]
-    # Pure half precision for the paper's six. The rest as training runs them, and without fp16's narrow range.
-    pure = name in PAPER_BLOCKS and options.get("pooling") not in EXTRA_POOLINGS
     for shape, block, scale in itertools.product(shapes, blocks, (0, 1)):
-        dtype = dtype if pure or dtype != torch.float16 else torch.bfloat16
         x = (scale * torch.randn(shape)).to(dtype).requires_grad_()
-        with torch.autocast("cpu", dtype, enabled=not pure and dtype != torch.float32):
-            y = (block.to(dtype) if pure else block)(x)
+        y = block.to(dtype)(x)
         y.sum().backward()
-        assert all(t.isfinite().all() for t in (y, x.grad, *(p.grad for p in learnable(block))))
-        assert y.dtype == dtype or not pure
+        assert y.dtype == dtype and y.isfinite().all()
+        if scale or dtype != torch.float16:  # on a blank map, stacked BNs raise true gradients beyond fp16's range
+            assert all(t.isfinite().all() for t in (x.grad, *(p.grad for p in learnable(block))))
+        block.zero_grad()
 
 
 @pytest.mark.parametrize("name", PAPER_BLOCKS)
@@ -98,7 +97,6 @@ def test_large_activations_under_mixed_precision_and_channels_last(name, dtype):
 
 
 WITHOUT_GRADIENT = {  # docs/blocks.md says why
-    "ema": {"project.weight", "project.bias"},
     "axial": {"down.logit_norm.bias", "across.logit_norm.bias"},
     "nl": {"phi.bias"},
     "a2": {"b.bias"},

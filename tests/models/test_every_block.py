@@ -11,7 +11,7 @@ from bp_zoo.models.insertion import attention_blocks
 from bp_zoo.models.loading import attention_is_untrained
 from bp_zoo.models.names import load_model
 from bp_zoo.training.run_folder import RunFolder
-from tests.support import ROOT, python, scramble, snippets, write
+from tests.support import ROOT, picture, python, scramble, snippets, write
 
 every_block = pytest.mark.parametrize("block", BLOCKS)
 X = torch.randn(2, 3, 13, 18, generator=torch.Generator().manual_seed(0))
@@ -27,7 +27,7 @@ PUBLISHED = {
     "resnet50_nl": 25_557_032 + 2 * (2 * 512**2 + 4.5 * 512) + 3 * 2_101_760,
     "resnet18_cc": 11_689_512 + 1.25 * 512**2 + 1.25 * 512 + 1,
     "resnet18_dual": 11_689_512 + 1.25 * 512**2 + 1.25 * 512 + 2,
-    "resnet18_ema": 11_689_512 + 525_824,
+    "resnet18_ema": 11_689_512 + 525_824 - 512 * 513,  # the convolution that never learns is held in buffers
     "resnet18_pma": 11_689_512 + 4 * 512**2 + 5 * 512,
     "resnet18_ea": 11_689_512 + sum(c * (c + 1) + c / 2 * (2 * c + 1) + c for c in (128, 256)),
 }
@@ -155,5 +155,13 @@ def test_a_users_block_from_the_docs_is_compared_by_the_same_command(tmp_path, p
         1,
     )
     assert RunFolder(tmp_path / "out" / "cifar_resnet20_peak" / "seed0").record()["block"] == "peak"
+    run = tmp_path / "out" / "cifar_resnet20_peak" / "seed0"
+    python("-m", "bp_zoo", "publish", run, "--namespace", "me", "--tag", "a", "--dry-run", "--out", tmp_path / "hub")
+    monkeypatch.delenv("BP_ZOO_BLOCKS")
+    with pytest.raises(ZooError, match="BP_ZOO_BLOCKS"):
+        load_model(run)
+    card = snippets((tmp_path / "hub" / "cifar_resnet20_peak.a" / "README.md").read_text())
+    picture(0, 0).save(tmp_path / "photo.jpg")
+    assert python("-c", card.replace("hf-hub:me/", "local-dir:hub/"), cwd=tmp_path)[0] in "abc"
     with pytest.raises(ZooError, match="taken"):
         bp_zoo.register_block("se", BLOCKS["eca"].layer)

@@ -84,8 +84,14 @@ def test_add_attention_keeps_logits_and_reloads(tmp_path, name, block, options):
     [
         ("seresnet18", "se", {}, "already has attention"),
         ("cifar_resnet20_eca", "se", {}, "already has attention"),
-        ("skresnet18", "se", {}, "not one of timm's plain residual blocks"),
-        ("test_vit", "se", {}, "ResNet family"),
+        ("test_vit", "se", {}, "no stage of this VisionTransformer makes maps"),
+        ("test_convnext", "sk", {}, "only timm's plain ResNets"),
+        ("test_convnext", "cc", {"stages": 1}, "no place in stage 1"),
+        ("test_convnext", "se", {"stages": [0]}, "numbered from 1"),
+        ("test_convnext", "se", {"after": "stages.9"}, "no module 'stages.9'; is it stages"),
+        ("test_convnext", "se", {"after": "head"}, "not a batch of maps"),
+        ("test_convnext", "se", {"after": "stem", "stages": 1}, "without stages"),
+        ("resnet10t", "se", {"after": "bn1"}, "freezing or synchronising"),
         ("resnet10t", "se", {"expansion": 2}, "no option expansion"),
     ],
 )

@@ -12,7 +12,7 @@ from tests.support import ROOT
 def test_the_private_names_are_still_there():
     """Those that are imported fail on import. These two would fail in silence."""
     model = timm.create_model("test_resnet")
-    assert private.uncompiled(torch.compile(model)) is private.uncompiled(model) is model
+    assert private.unwrapped(torch.compile(model)) is private.unwrapped(model) is model
     assert _http.logger is logging.getLogger(private.HUB_RETRY_LOGGER)
 
 

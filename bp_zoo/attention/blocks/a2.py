@@ -20,8 +20,9 @@ class DoubleAttention(Attention):
 
     def __init__(self, channels: int) -> None:
         super().__init__()
-        self.a, self.b, self.v = (nn.Conv2d(channels, channels // 4, 1) for _ in range(3))
-        self.out = nn.Conv2d(channels // 4, channels, 1)
+        width = max(1, channels // 4)
+        self.a, self.b, self.v = (nn.Conv2d(channels, width, 1) for _ in range(3))
+        self.out = nn.Conv2d(width, channels, 1)
 
     def forward(self, x: Tensor) -> Tensor:
         gathered = self.a(x).flatten(2) @ self.b(x).flatten(2).softmax(2).mT

@@ -1,15 +1,20 @@
 """Position-sensitive axial attention (Wang and others, 2020)."""
 
+import math
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 
-from bp_zoo.attention.base import Replacement, Site
+from bp_zoo.attention.base import Replacement, Site, even
 from bp_zoo.attention.layers import downsample, relative
 from bp_zoo.attention.layout import fitting_the_cache, reordered
 from bp_zoo.attention.placements import CONV
 from bp_zoo.attention.pooling import no_autocast, widened
 from bp_zoo.attention.registry import zoo_block
 from bp_zoo.attention.softmax import LOG2_E, numerators
+
+STAND_INS = 512  # of each sign: enough that BN's correction of a sample's variance is a thousandth
 
 
 def product_moments(a: Tensor, b: Tensor) -> Tensor:
@@ -55,29 +60,33 @@ class AxisAttention(nn.Module):
 
     def __init__(self, inputs: int, channels: int, side: int) -> None:
         super().__init__()
-        half = channels // 16
+        self.heads = math.gcd(8, channels // 2)
+        half = channels // self.heads // 2
         self.sizes = [half, half, 2 * half]
         self.project = nn.Sequential(nn.Conv2d(inputs, 2 * channels, 1, bias=False), nn.BatchNorm2d(2 * channels))
         self.offsets = nn.Parameter(torch.randn(2 * side - 1, 4 * half) * (2 * half) ** -0.5)
-        self.logit_norm, self.output_norm = nn.BatchNorm2d(3 * 8), nn.BatchNorm2d(2 * channels)
+        self.logit_norm, self.output_norm = nn.BatchNorm2d(3 * self.heads), nn.BatchNorm2d(2 * channels)
         self.logit_norm.bias.requires_grad_(False)
 
     def scales(self, query: Tensor, key: Tensor, for_query: Tensor, for_key: Tensor) -> Tensor:
-        """Return BN's factor for each term, (term, head). In training, also update BN's running statistics."""
-        means, variance = self.logit_norm.running_mean, self.logit_norm.running_var
-        assert means is not None and variance is not None
-        if self.logit_norm.training:
+        """Return BN's factor for each term, (term, head). In training, BN also updates its running statistics."""
+        norm: Any = self.logit_norm
+        variance = norm.running_var
+        if hasattr(norm, "momentum") and (norm.training or variance is None):  # a frozen BN has no momentum
             terms = [(query, key), (query.transpose(1, 3), for_query[None]), (key.transpose(1, 3), for_key[None])]
-            mean, square = torch.cat([product_moments(a, b) for a, b in terms], 1).unbind(0)
-            tracked, variance = variance, (square - mean.square()).clamp(min=0)
-            count = query.shape[1] * query.shape[3] * query.shape[3]
-            means.lerp_(mean.detach().to(means.dtype), 0.1)
-            tracked.lerp_(variance.detach().to(tracked.dtype) * (count / max(count - 1, 1)), 0.1)
-        return (self.logit_norm.weight * (variance + 1e-5).rsqrt()).view(3, 8)
+            mean, square = torch.cat([product_moments(a, b) for a, b in terms], 1)[:, :, None, None].unbind(0)
+            deviation = ((square - mean.square()).clamp(min=0) + 1e-8).sqrt()
+            # BN is shown a small batch with the logits' mean and variance, so it acts as it is set to: in step with
+            # other processes, with any momentum.
+            signs = torch.stack([mean.new_ones(STAND_INS), -mean.new_ones(STAND_INS)])[:, None, :, None]
+            outputs = norm((mean + deviation * signs).to(norm.weight.dtype))
+            return ((outputs * signs).mean((0, 2, 3)) / deviation.flatten()).view(3, -1)
+        # The shift cancels. It is named all the same, since DDP waits for every parameter that needs a gradient.
+        return (norm.weight * (widened(variance) + norm.eps).rsqrt() + 0 * norm.bias).view(3, -1)
 
     def forward(self, x: Tensor) -> Tensor:
         batch, _, rows, length = x.shape
-        pixels = self.project(x).permute(0, 2, 3, 1).unflatten(3, (8, -1))
+        pixels = self.project(x).permute(0, 2, 3, 1).unflatten(3, (self.heads, -1))
         features = widened(reordered(pixels, [4, 2, 0, 1, 3])).flatten(2, 3)  # width, position, line, head
         query, key, value = features.split(self.sizes)
         tables = widened(relative(self.offsets, length)).split(self.sizes, 2)
@@ -92,7 +101,7 @@ class AxisAttention(nn.Module):
                 lanes = fitting_the_cache(parts[0], 2, length * length)
                 chunks = zip(*(part.split(lanes, 2) for part in parts), strict=True)
                 both = torch.cat([attend(*chunk, *tables) for chunk in chunks], 3)
-        both = both.to(pixels.dtype).unflatten(3, (batch, rows, 8))
+        both = both.to(pixels.dtype).unflatten(3, (batch, rows, self.heads))
         y = self.output_norm(reordered(both, [3, 4, 2, 0, 5, 1]).flatten(3).permute(0, 3, 1, 2))
         first, second = y.permute(0, 2, 3, 1).chunk(2, 3)
         return (first + second).permute(0, 3, 1, 2)
@@ -116,7 +125,7 @@ class AxialAttention(Replacement):
     def __init__(self, site: Site) -> None:
         super().__init__()
         self.stride = site.stride
-        self.down = AxisAttention(site.inputs, site.channels, site.side)
+        self.down = AxisAttention(site.inputs, even(site.channels, self), site.side)
         self.across = AxisAttention(site.channels, site.channels, site.side)
 
     def forward(self, x: Tensor) -> Tensor:

@@ -3,7 +3,7 @@
 from torch import Tensor, nn
 
 from bp_zoo.attention.base import Attention
-from bp_zoo.attention.layers import PooledNorm, conv_norm_relu, reduced, zero
+from bp_zoo.attention.layers import conv_norm_relu, reduced, through, zero
 from bp_zoo.attention.placements import BETWEEN_STAGES
 from bp_zoo.attention.pooling import global_mean, scale_channels
 from bp_zoo.attention.registry import zoo_block
@@ -26,7 +26,7 @@ class BottleneckAttention(Attention):
         super().__init__()
         hidden = reduced(channels, reduction)
         self.channel = nn.Sequential(
-            nn.Linear(channels, hidden), PooledNorm(hidden), nn.ReLU(), nn.Linear(hidden, channels)
+            nn.Linear(channels, hidden), nn.BatchNorm2d(hidden), nn.ReLU(), nn.Linear(hidden, channels)
         )
         dilated = (conv_norm_relu(hidden, hidden, 3, dilation=4) for _ in range(2))
         self.spatial = nn.Sequential(conv_norm_relu(channels, hidden, 1), *dilated, nn.Conv2d(hidden, 1, 1))
@@ -35,7 +35,7 @@ class BottleneckAttention(Attention):
                 nn.init.zeros_(parameter)
 
     def forward(self, x: Tensor) -> Tensor:
-        return x * (1 + scale_channels(self.spatial(x), self.channel(global_mean(x))).sigmoid())
+        return x * (1 + scale_channels(self.spatial(x), through(self.channel, global_mean(x))).sigmoid())
 
     def neutralise(self) -> float:
         zero(self.channel[-1])

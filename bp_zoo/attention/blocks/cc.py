@@ -6,11 +6,9 @@ import torch
 from torch import Tensor, nn
 
 from bp_zoo.attention.base import Attention
-from bp_zoo.attention.layers import (
-    QueryKeyValue,
-    reduced,
-)
+from bp_zoo.attention.layers import QueryKeyValue, reduced
 from bp_zoo.attention.placements import FINAL_MAP
+from bp_zoo.attention.pooling import no_autocast, widened
 from bp_zoo.attention.registry import zoo_block
 
 
@@ -32,12 +30,15 @@ class CrissCrossAttention(Attention):
 
     def forward(self, x: Tensor) -> Tensor:
         height, width = x.shape[2:]
-        itself = torch.eye(height, dtype=torch.bool, device=x.device)[:, None]
+        rows = torch.arange(height, device=x.device)
+        itself = (rows[:, None] == rows)[:, None]
         for _ in range(2):
             query, key, value = self.project(x)
-            column = torch.einsum("bchw,bcyw->bhwy", query, key).masked_fill(itself, -math.inf)
-            row = torch.einsum("bchw,bchx->bhwx", query, key)
-            column, row = torch.cat([column, row], 3).softmax(3).split([height, width], 3)
+            with no_autocast(x):  # the products would overflow fp16
+                query, key = widened(query), widened(key)
+                column = torch.einsum("bchw,bcyw->bhwy", query, key).masked_fill(itself, -math.inf)
+                row = torch.einsum("bchw,bchx->bhwx", query, key)
+            column, row = torch.cat([column, row], 3).softmax(3).to(value.dtype).split([height, width], 3)
             x = x + self.gamma * (
                 torch.einsum("bhwy,bcyw->bchw", column, value) + torch.einsum("bhwx,bchx->bchw", row, value)
             )

@@ -6,6 +6,7 @@ from torch import Tensor, nn
 from bp_zoo.attention.base import Attention
 from bp_zoo.attention.layers import QueryKeyValue, reduced
 from bp_zoo.attention.placements import FINAL_MAP
+from bp_zoo.attention.pooling import softmax_of_products
 from bp_zoo.attention.registry import zoo_block
 
 
@@ -30,9 +31,9 @@ class DualAttention(Attention):
 
     def forward(self, x: Tensor) -> Tensor:
         query, key, value = self.project(x)
-        position = value.flatten(2) @ (query.flatten(2).mT @ key.flatten(2)).softmax(2).mT
+        position = value.flatten(2) @ softmax_of_products(query.flatten(2).mT, key.flatten(2)).mT
         flat = x.flatten(2)
-        channel = (-flat @ flat.mT).softmax(2) @ flat
+        channel = softmax_of_products(-flat, flat.mT) @ flat
         return x + (self.gamma[0] * position + self.gamma[1] * channel).view(x.shape)
 
     def neutralise(self) -> float:

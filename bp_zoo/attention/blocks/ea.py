@@ -1,5 +1,7 @@
 """Efficient attention (Shen, Zhang, Zhao, Yi and Li, 2021)."""
 
+import math
+
 from torch import Tensor, nn
 
 from bp_zoo.attention.base import Attention
@@ -24,8 +26,9 @@ class EfficientAttention(Attention):
 
     def __init__(self, channels: int) -> None:
         super().__init__()
-        self.project = QueryKeyValue(channels, channels // 2, channels // 2)
-        self.out = nn.Conv2d(channels // 2, channels, 1)
+        width = 4 * math.ceil(channels / 8)
+        self.project = QueryKeyValue(channels, width, width)
+        self.out = nn.Conv2d(width, channels, 1)
 
     def forward(self, x: Tensor) -> Tensor:
         query, key, value = [each.flatten(2).unflatten(1, (4, -1)) for each in self.project(x)]

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from bp_zoo.attention.base import SizedAttention
-from bp_zoo.attention.layers import Excitation
+from bp_zoo.attention.layers import Excitation, overlaps
 from bp_zoo.attention.placements import BRANCH
 from bp_zoo.attention.pooling import global_mean, scale_channels
 from bp_zoo.attention.registry import zoo_block
@@ -20,14 +20,9 @@ FREQUENCIES = (
 
 def cosines(frequencies: Tensor, grid: int, length: int, dtype: torch.dtype) -> Tensor:
     """Return DCT-II rows on `grid` cells as weights on `length` positions: (frequencies, length), of mean size 1."""
-    cell = torch.arange(grid, device=frequencies.device)[:, None]
-    position = torch.arange(length, device=frequencies.device)
-    # Adaptive average pooling: a cell is the mean of the positions that it overlaps.
-    overlap = ((position + 1) * grid > cell * length) & (position * grid < (cell + 1) * length)
-    pooling = overlap.to(dtype) / overlap.sum(1, keepdim=True)
-    f = frequencies.to(dtype)[:, None, None]
-    rows = torch.cos(math.pi / grid * f * (cell.to(dtype) + 0.5)) * (1 + (f > 0).to(dtype)).sqrt()
-    return (rows * pooling).sum(1) * (length / grid)
+    cell, f = torch.arange(grid, device=frequencies.device, dtype=dtype)[:, None], frequencies.to(dtype)[:, None, None]
+    rows = torch.cos(math.pi / grid * f * (cell + 0.5)) * (1 + (f > 0).to(dtype)).sqrt()
+    return (rows * overlaps(grid, length, rows)).sum(1) * (length / grid)
 
 
 @torch.fx.wrap

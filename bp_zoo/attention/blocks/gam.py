@@ -13,7 +13,7 @@ from bp_zoo.attention.registry import zoo_block
     title="the global attention mechanism",
     summary="An MLP's gate at every position, then the gate of two 7x7 convolutions.",
     paper="Liu, Shao and Hoffmann, Global Attention Mechanism: Retain Information to Enhance Channel-Spatial"
-    " Interactions, 2021",
+    " Interactions, arXiv:2112.05561, 2021",
     placement=BRANCH,
 )
 class GlobalAttention(Attention):

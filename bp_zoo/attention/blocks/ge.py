@@ -3,14 +3,13 @@
 import math
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
-from bp_zoo.attention.base import SizedAttention, one_of
-from bp_zoo.attention.layers import Excitation, PooledNorm, zero
+from bp_zoo.attention.base import DEFAULT_SIDE, SizedAttention, one_of
+from bp_zoo.attention.layers import Excitation, overlaps, pooled_norm, zero
 from bp_zoo.attention.layout import laid_out_as
 from bp_zoo.attention.placements import BRANCH
-from bp_zoo.attention.pooling import scale_channels, wide_mean
+from bp_zoo.attention.pooling import no_autocast, scale_channels, wide_mean, widened
 from bp_zoo.attention.registry import zoo_block
 
 
@@ -24,13 +23,13 @@ from bp_zoo.attention.registry import zoo_block
 class GatherExcite(SizedAttention):
     """θ+: y = x · σ(MLP(ReLU(BN(D x)))), with D a depthwise kernel as large as the map. θ has no ReLU and no MLP.
 
-    The authors' D fixes the input size. Here a map of another size is average-pooled to D's first.
+    The authors' D fixes the input size. Here D is resampled to fit other maps, as if those were average-pooled to it.
     """
 
-    def __init__(self, channels: int, side: int, *, form: str = "theta-plus") -> None:
+    def __init__(self, channels: int, side: int = DEFAULT_SIDE, *, form: str = "theta-plus") -> None:
         super().__init__()
         self.kernel = nn.Parameter(torch.randn(channels, side, side) * math.sqrt(2) / side)
-        self.norm = PooledNorm(channels)
+        self.norm = nn.BatchNorm2d(channels)
         has_mlp = one_of("form", form, ("theta-plus", "theta")) == "theta-plus"
         self.mlp = Excitation(channels, 16, bias=True) if has_mlp else None
         self.gate = nn.Sigmoid()
@@ -39,9 +38,13 @@ class GatherExcite(SizedAttention):
             nn.init.normal_(self.mlp.fc2.weight, std=0.01)
 
     def forward(self, x: Tensor) -> Tensor:
-        side = self.kernel.shape[1]
-        fitted = x if x.shape[2] == side and x.shape[3] == side else F.adaptive_avg_pool2d(x, side)
-        z = self.norm(wide_mean(fitted * laid_out_as(self.kernel[None].to(x.dtype), x)) * (side * side))
+        (height, width), kernel = x.shape[2:], self.kernel
+        if torch.compiler.is_exporting() or (height, width) != kernel.shape[1:]:
+            kernel = widened(kernel)
+            down, across = overlaps(kernel.shape[1], height, kernel), overlaps(kernel.shape[1], width, kernel)
+            with no_autocast(x):
+                kernel = down.mT @ kernel @ across
+        z = pooled_norm(self.norm, wide_mean(x * laid_out_as(kernel[None].to(x.dtype), x)) * (height * width))
         if self.mlp is not None:
             z = self.mlp(z.relu())
         return scale_channels(x, self.gate(z).to(x.dtype))

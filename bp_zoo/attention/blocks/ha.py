@@ -6,7 +6,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from bp_zoo.attention.base import Attention
-from bp_zoo.attention.layers import PooledNorm, conv_norm_relu, reduced, zero
+from bp_zoo.attention.layers import conv_norm_relu, reduced, through, zero
 from bp_zoo.attention.placements import BRANCH
 from bp_zoo.attention.pooling import global_mean
 from bp_zoo.attention.registry import zoo_block
@@ -28,14 +28,14 @@ class HarmoniousAttention(Attention):
         hidden = reduced(channels, 16)
         self.shrink = conv_norm_relu(1, 1, 3, stride=2)
         self.spatial = conv_norm_relu(1, 1, 1)
-        self.squeeze = nn.Sequential(nn.Linear(channels, hidden), PooledNorm(hidden), nn.ReLU())
-        self.channel = nn.Sequential(nn.Linear(hidden, channels), PooledNorm(channels), nn.ReLU())
+        self.squeeze = nn.Sequential(nn.Linear(channels, hidden), nn.BatchNorm2d(hidden), nn.ReLU())
+        self.channel = nn.Sequential(nn.Linear(hidden, channels), nn.BatchNorm2d(channels), nn.ReLU())
         self.fuse = conv_norm_relu(channels, channels, 1)
 
     def forward(self, x: Tensor) -> Tensor:
-        coarse = self.shrink(x.mean(1, keepdim=True))
+        coarse = through(self.shrink, x.mean(1, keepdim=True))
         spatial = self.spatial(F.interpolate(coarse, x.shape[2:], mode="bilinear", align_corners=True))
-        channel = self.channel(self.squeeze(global_mean(x))).to(x.dtype)
+        channel = through(self.channel, through(self.squeeze, global_mean(x))).to(x.dtype)
         return x * self.fuse(spatial * channel[:, :, None, None]).sigmoid()
 
     def neutralise(self) -> float:

@@ -1,6 +1,9 @@
 """Auto-learned high-order group attention (Ma, Zhang, Xia and Tao, 2020): the cell that its authors released."""
 
+import math
+
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from bp_zoo.attention.base import Attention
@@ -33,7 +36,7 @@ class HighOrderGroupAttention(Attention):
 
     def __init__(self, channels: int) -> None:
         super().__init__()
-        quarter = channels // 4
+        quarter = math.ceil(channels / 4)
         self.pooled = twice_separable(2, 1)
         self.first_to_second = twice_separable(quarter, quarter)
         self.first_to_third = twice_separable(quarter, quarter)
@@ -48,7 +51,7 @@ class HighOrderGroupAttention(Attention):
         self.last = SqueezeExcitation(channels, reduction=8)
 
     def forward(self, x: Tensor) -> Tensor:
-        n1, g2, g3, g4 = x.chunk(4, 1)
+        n1, g2, g3, g4 = (F.pad(x, (0, 0, 0, 0, 0, spare)) if (spare := -x.shape[1] % 4) else x).chunk(4, 1)
         n2 = g2 * self.pooled(max_and_mean(g2)).sigmoid() + n1 * self.first_to_second(n1).sigmoid()
         n3 = self.cbam(g3) + n2 + n1 * self.first_to_third(n1).sigmoid()
         n4 = (

@@ -21,8 +21,9 @@ class NonLocal(Attention):
 
     def __init__(self, channels: int) -> None:
         super().__init__()
-        self.theta, self.phi, self.g = (nn.Conv2d(channels, channels // 2, 1) for _ in range(3))
-        self.out = nn.Conv2d(channels // 2, channels, 1)
+        width = max(1, channels // 2)
+        self.theta, self.phi, self.g = (nn.Conv2d(channels, width, 1) for _ in range(3))
+        self.out = nn.Conv2d(width, channels, 1)
         self.norm = nn.BatchNorm2d(channels)
         for conv in (self.theta, self.phi, self.g, self.out):
             zero(conv)

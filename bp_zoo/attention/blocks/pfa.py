@@ -28,7 +28,7 @@ class PyramidFeatureAttention(Attention):
 
     def __init__(self, channels: int) -> None:
         super().__init__()
-        half = channels // 2
+        half = max(1, channels // 2)
         self.channel = SqueezeExcitation(channels, reduction=4, bias=True)
         self.across = nn.Sequential(conv_norm_relu(channels, half, (1, 9)), conv_norm_relu(half, 1, (9, 1)))
         self.down = nn.Sequential(conv_norm_relu(channels, half, (9, 1)), conv_norm_relu(half, 1, (1, 9)))

@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from bp_zoo.attention.base import Head
 from bp_zoo.attention.placements import HEAD
+from bp_zoo.attention.pooling import widened
 from bp_zoo.attention.registry import zoo_block
 
 
@@ -24,11 +25,13 @@ class SetPooling(Head):
 
     def __init__(self, channels: int) -> None:
         super().__init__()
+        self.heads = math.gcd(4, channels)
         self.seed = nn.Parameter(nn.init.xavier_uniform_(torch.empty(1, channels)))
         self.query, self.key, self.value, self.out = (nn.Linear(channels, channels) for _ in range(4))
 
     def forward(self, x: Tensor) -> Tensor:
         positions, query = x.flatten(2).mT, self.query(self.seed)
-        logits = (query * self.key(positions)).unflatten(2, (4, -1)).sum(3, keepdim=True) / math.sqrt(x.shape[1])
-        h = query + (logits.softmax(1) * self.value(positions).unflatten(2, (4, -1))).sum(1).flatten(1)
+        products = (widened(query) * self.key(positions)).unflatten(2, (self.heads, -1))
+        weights = (products.sum(3, keepdim=True) / math.sqrt(x.shape[1])).softmax(1).to(x.dtype)
+        h = query + (weights * self.value(positions).unflatten(2, (self.heads, -1))).sum(1).flatten(1)
         return h + self.out(h).relu()

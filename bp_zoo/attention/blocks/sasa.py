@@ -1,9 +1,11 @@
 """Stand-alone self-attention (Ramachandran and others, 2019)."""
 
+import math
+
 import torch
 from torch import Tensor, nn
 
-from bp_zoo.attention.base import Replacement, Site
+from bp_zoo.attention.base import Replacement, Site, even
 from bp_zoo.attention.layers import downsample
 from bp_zoo.attention.layout import reordered
 from bp_zoo.attention.placements import CONV
@@ -23,12 +25,13 @@ class StandAloneSelfAttention(Replacement):
 
     def __init__(self, site: Site) -> None:
         super().__init__()
-        self.stride, half = site.stride, site.channels // 16
+        self.stride, self.heads = site.stride, math.gcd(8, even(site.channels, self) // 2)
+        half = site.channels // self.heads // 2
         self.project = nn.Conv2d(site.inputs, 3 * site.channels, 1, bias=False)
         self.rows, self.columns = (nn.Parameter(torch.randn(7, half) * half**-0.5) for _ in range(2))
 
     def forward(self, x: Tensor) -> Tensor:
-        pixels = self.project(x).permute(0, 2, 3, 1).unflatten(3, (3, 8, -1))
+        pixels = self.project(x).permute(0, 2, 3, 1).unflatten(3, (3, self.heads, -1))
         heads = attend(reordered(pixels, [3, 5, 0, 1, 2, 4]), torch.stack([self.rows, self.columns]))
         y = reordered(heads, [1, 2, 3, 4, 0]).flatten(3).permute(0, 3, 1, 2)
         return downsample(y, self.stride)

@@ -5,7 +5,7 @@ import math
 from torch import Tensor, nn
 
 from bp_zoo.attention.base import Replacement, Site
-from bp_zoo.attention.layers import PooledNorm, reduced
+from bp_zoo.attention.layers import pooled_norm, reduced
 from bp_zoo.attention.placements import CONV
 from bp_zoo.attention.pooling import global_mean, scale_channels
 from bp_zoo.attention.registry import zoo_block
@@ -23,12 +23,12 @@ class SelectiveKernel(Replacement):
 
     ends_in_norm = True
 
-    def __init__(self, site: Site) -> None:
+    def __init__(self, site: Site, *, dilate: bool = True) -> None:
         super().__init__()
-        hidden = reduced(site.channels, 16)
+        hidden, dilation = reduced(site.channels, 16), site.dilation if dilate else 1
 
         def branch(groups: int) -> nn.Module:
-            conv = nn.Conv2d(site.inputs, site.channels, 3, site.stride, 1, groups=groups, bias=False)
+            conv = nn.Conv2d(site.inputs, site.channels, 3, site.stride, dilation, dilation, groups, False)
             nn.init.kaiming_normal_(conv.weight, mode="fan_out")
             return nn.Sequential(conv, nn.BatchNorm2d(site.channels), nn.ReLU())
 
@@ -37,13 +37,12 @@ class SelectiveKernel(Replacement):
             nn.Linear(site.channels, hidden, bias=False),
             nn.Linear(hidden, 2 * site.channels, bias=False),
         )
-        self.norm = PooledNorm(hidden)
+        self.norm = nn.BatchNorm2d(hidden)
         nn.init.normal_(self.fc1.weight, std=0.01)
         nn.init.normal_(self.fc2.weight, std=0.01)
 
     def forward(self, x: Tensor) -> Tensor:
         first, second = self.ordinary(x), self.grouped(x)
-        shares = self.fc2(self.norm(self.fc1(global_mean(first + second))).relu()).unflatten(1, (2, -1)).softmax(1)
-        return scale_channels(first, shares[:, 0].to(first.dtype)) + scale_channels(
-            second, shares[:, 1].to(first.dtype)
-        )
+        hidden = pooled_norm(self.norm, self.fc1(global_mean(first + second))).relu()
+        shares = self.fc2(hidden).unflatten(1, (2, -1)).softmax(1).to(first.dtype)
+        return scale_channels(first, shares[:, 0]) + scale_channels(second, shares[:, 1])

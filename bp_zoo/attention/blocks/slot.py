@@ -39,8 +39,9 @@ class SlotPooling(Head):
         self.out = nn.Linear(SLOTS * WIDTH, channels)
 
     def forward(self, x: Tensor) -> Tensor:
-        down, across = [torch.linspace(0, 1, n, dtype=x.dtype, device=x.device) for n in x.shape[2:]]
-        grid = torch.cartesian_prod(down, across)
+        down, across = [torch.arange(n, dtype=widened(self.mean).dtype, device=x.device) for n in x.shape[2:]]
+        down, across = [steps / steps[-1].clamp(min=1) for steps in (down, across)]
+        grid = torch.stack(torch.meshgrid(down, across, indexing="ij"), 2).flatten(0, 1).to(x.dtype)
         inputs = self.input_norm(self.embed(x.flatten(2).mT) + self.place(torch.cat([grid, 1 - grid], 1)))
         key, value = self.key(inputs), self.value(inputs)
         slots = self.mean.expand(x.shape[0], -1, -1)

@@ -1,7 +1,5 @@
 """Second-order channel attention (Dai, Cai, Zhang, Xia and Zhang, 2019)."""
 
-import math
-
 import torch
 from torch import Tensor, nn
 
@@ -33,7 +31,8 @@ class SecondOrderAttention(Attention):
 
     def forward(self, x: Tensor) -> Tensor:
         flat = widened(x.flatten(2))
-        centred = (flat - flat.mean(2, keepdim=True)) / math.sqrt(flat.shape[2])
+        positions = torch.ones_like(flat[:1, :1]).sum()  # as a tensor, so that an exported size stays free
+        centred = (flat - flat.mean(2, keepdim=True)) / positions.sqrt()
         root_trace = (centred.square().sum((1, 2), keepdim=True) + 1e-5).sqrt()
         centred = centred / root_trace
         root = centred @ centred.mT

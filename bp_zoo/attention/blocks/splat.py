@@ -3,7 +3,8 @@
 from timm.layers import SplitAttn
 from torch import Tensor, nn
 
-from bp_zoo.attention.base import Replacement, Site
+from bp_zoo.attention.base import Replacement, Site, even
+from bp_zoo.attention.layers import normalised
 from bp_zoo.attention.placements import CONV
 from bp_zoo.attention.pooling import global_mean, scale_channels
 from bp_zoo.attention.registry import zoo_block
@@ -13,7 +14,7 @@ from bp_zoo.attention.registry import zoo_block
     "splat",
     title="split attention",
     summary="The two groups of a 3x3 convolution, mixed by a softmax for each channel.",
-    paper="Zhang and others, ResNeSt: Split-Attention Networks, 2020",
+    paper="Zhang and others, ResNeSt: Split-Attention Networks, CVPR Workshops 2022",
     placement=CONV,
 )
 class SplitAttention(Replacement):
@@ -21,15 +22,17 @@ class SplitAttention(Replacement):
 
     ends_in_norm = True
 
-    def __init__(self, site: Site) -> None:
+    def __init__(self, site: Site, *, dilate: bool = True) -> None:
         super().__init__()
-        self.layer = SplitAttn(site.inputs, site.channels, stride=site.stride, norm_layer=nn.BatchNorm2d)
+        dilation = site.dilation if dilate else 1
+        spacing = {"stride": site.stride, "padding": dilation, "dilation": dilation}
+        self.layer = SplitAttn(even(site.inputs, self), site.channels, norm_layer=nn.BatchNorm2d, **spacing)
         nn.init.kaiming_normal_(self.layer.conv.weight, mode="fan_out")
 
     def forward(self, x: Tensor) -> Tensor:
         # Not the layer's own forward, whose reshaping of a channels-last map takes longer than its convolution.
         both = self.layer.bn0(self.layer.conv(x)).relu()
         pooled = global_mean(both).unflatten(1, (2, -1)).sum(1)[:, :, None, None]
-        shares = self.layer.rsoftmax(self.layer.fc2(self.layer.bn1(self.layer.fc1(pooled)).relu()))
+        shares = self.layer.rsoftmax(self.layer.fc2(normalised(self.layer.bn1, self.layer.fc1(pooled)).relu()))
         first, second = scale_channels(both, shares.flatten(1).to(both.dtype)).permute(0, 2, 3, 1).chunk(2, 3)
         return (first + second).permute(0, 3, 1, 2)

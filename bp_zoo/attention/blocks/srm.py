@@ -4,10 +4,12 @@ import torch
 from torch import Tensor, nn
 
 from bp_zoo.attention.base import Attention
-from bp_zoo.attention.layers import PooledNorm, zero
+from bp_zoo.attention.layers import pooled_norm, zero
 from bp_zoo.attention.placements import BRANCH
 from bp_zoo.attention.pooling import scale_channels, wide_mean
 from bp_zoo.attention.registry import zoo_block
+
+torch.fx.wrap("pooled_norm")  # it branches on its input, so FX must take it whole
 
 
 @torch.fx.wrap
@@ -24,7 +26,7 @@ def style(x: Tensor) -> tuple[Tensor, Tensor]:
     shift = mean.detach().to(x.dtype)
     shifted = x - shift[:, None, None, :].repeat(1, 1, x.shape[3], 1).permute(0, 3, 1, 2)
     variance = (wide_mean(shifted * shifted) - (mean - shift).square()).clamp(min=0)
-    return mean, (variance * (positions / max(positions - 1, 1)) + 1e-5).sqrt()
+    return mean, (variance * (positions / torch.sym_max(positions - 1, 1)) + 1e-5).sqrt()
 
 
 @zoo_block(
@@ -42,13 +44,13 @@ class StyleRecalibration(Attention):
         # Vectors, which timm's optimisers exempt from weight decay just as the authors do.
         self.w_mean = nn.Parameter(torch.zeros(channels))
         self.w_deviation = nn.Parameter(torch.zeros(channels))
-        self.norm = PooledNorm(channels)
+        self.norm = nn.BatchNorm2d(channels)
         self.gate = nn.Sigmoid()
 
     def forward(self, x: Tensor) -> Tensor:
         mean, deviation = style(x)
         z = self.w_mean * mean + self.w_deviation * deviation
-        return scale_channels(x, self.gate(self.norm(z)).to(x.dtype))
+        return scale_channels(x, self.gate(pooled_norm(self.norm, z)).to(x.dtype))
 
     def neutralise(self) -> float:
         # Not the authors' zero weights: BN would blow their first small step up to gates of full strength.

@@ -1,5 +1,7 @@
 """X-Linear attention (Pan, Yao, Li and Mei, 2020), as a pooling head whose query is the mean feature."""
 
+import math
+
 import torch.nn.functional as F
 from torch import Tensor, nn
 
@@ -14,10 +16,10 @@ class Projection(nn.Module):
 
     def __init__(self, channels: int) -> None:
         super().__init__()
-        self.linear, self.norm = nn.Linear(channels, channels), nn.GroupNorm(8, channels)
+        self.linear, self.norm = nn.Linear(channels, channels), nn.GroupNorm(math.gcd(8, channels), channels)
 
     def forward(self, v: Tensor) -> Tensor:
-        return self.norm(F.elu(self.linear(v)).flatten(0, 1)).view(v.shape[0], v.shape[1], 8, -1)
+        return self.norm(F.elu(self.linear(v)).flatten(0, 1)).view(v.shape[0], v.shape[1], self.norm.num_groups, -1)
 
 
 @zoo_block(
@@ -33,10 +35,11 @@ class XLinearPooling(Head):
 
     def __init__(self, channels: int) -> None:
         super().__init__()
-        width = channels // 8
+        width = channels // math.gcd(8, channels)
+        hidden = max(1, width // 2)
         self.query, self.own_value, self.key, self.value = (Projection(channels) for _ in range(4))
-        self.embed = nn.Linear(width, width // 2)
-        self.spatial, self.channel = nn.Linear(width // 2, 1, bias=False), nn.Linear(width // 2, width)
+        self.embed = nn.Linear(width, hidden)
+        self.spatial, self.channel = nn.Linear(hidden, 1, bias=False), nn.Linear(hidden, width)
 
     def forward(self, x: Tensor) -> Tensor:
         positions, mean = x.flatten(2).mT, global_mean(x)[:, None]

@@ -3,9 +3,11 @@
 from torch import nn
 
 from bp_zoo.models.adapters.base import Adapter
+from bp_zoo.models.adapters.families import FAMILIES
 from bp_zoo.models.adapters.resnet import ResNetAdapter
+from bp_zoo.models.adapters.traced import StageAdapter
 
-ADAPTERS: list[Adapter] = [ResNetAdapter()]
+ADAPTERS: list[Adapter] = [ResNetAdapter(), *FAMILIES, StageAdapter()]
 
 
 def adapter_for(model: nn.Module) -> Adapter | None:

@@ -12,18 +12,17 @@ from bp_zoo.attention.placements import Placement, Position
 from bp_zoo.models.adapters.base import Adapter, InsertionPoint
 from bp_zoo.models.adapters.resnet_head import install_head
 from bp_zoo.models.cifar import CifarResNet
+from bp_zoo.models.tracing import Example
 from bp_zoo.utils.errors import ZooError
 
 ResidualBlock = BasicBlock | Bottleneck
 
 
 class ResNetAdapter(Adapter):
-    family = "timm's ResNet family"
-
     def matches(self, model: nn.Module) -> bool:
-        return isinstance(model, ResNet)
+        return isinstance(model, ResNet) and any(isinstance(module, ResidualBlock) for module in model.modules())
 
-    def insertion_points(self, model: nn.Module, placement: Placement) -> list[InsertionPoint]:
+    def insertion_points(self, model: nn.Module, placement: Placement, example: Example) -> list[InsertionPoint]:
         point = {"branch": _on_branch, "conv": _as_convolution, "between": _after, "head": _as_head}[placement.kind]
         return [point(model, at, residual) for at, residual in _residual_blocks(model) if placement.where(at)]
 
@@ -55,9 +54,10 @@ def _last_norm(residual: ResidualBlock) -> str:
 
 def _output_site(model: nn.Module, at: Position, residual: ResidualBlock, *, activated: bool) -> Site:
     """Return the shape of a residual block's output, before or after its last activation."""
-    channels = len(residual.get_parameter(f"{_last_norm(residual)}.weight"))
+    channels = len(residual.get_submodule(_last_norm(residual)).state_dict()["weight"])
     first_side = 32 if isinstance(model, CifarResNet) else 56
-    return Site(channels, first_side >> at.stage, signed=not (activated and isinstance(residual.act1, nn.ReLU)))
+    signed = not (activated and isinstance(residual.act1, nn.ReLU))
+    return Site(channels, first_side >> at.stage, signed=signed, stage=at.stage)
 
 
 def _on_branch(model: nn.Module, at: Position, residual: ResidualBlock) -> InsertionPoint:
@@ -76,19 +76,20 @@ def _as_convolution(model: nn.Module, at: Position, residual: ResidualBlock) -> 
         if isinstance(block, Replacement) and block.ends_in_norm:
             residual.add_module(f"bn{number}", nn.Identity())
 
-    return InsertionPoint(Site(conv.out_channels, input_side, conv.in_channels, conv.stride[0]), install)
+    site = Site(conv.out_channels, input_side, conv.in_channels, conv.stride[0], True, conv.dilation[0], at.stage)
+    return InsertionPoint(site, install)
 
 
 def _as_head(model: nn.Module, at: Position, residual: ResidualBlock) -> InsertionPoint:
     return InsertionPoint(_output_site(model, at, residual, activated=True), partial(install_head, model))
 
 
-def _after(model: nn.Module, at: Position, residual: ResidualBlock) -> InsertionPoint:
+def _after(model: Any, at: Position, residual: ResidualBlock) -> InsertionPoint:
     readers: tuple[str, ...] = ()
-    if at.ends_stage and not at.in_last_stage:  # the next stage reads its input through two convolutions only
-        following = f"layer{at.stage + 2}.0"
-        shortcut = model.get_submodule(f"{following}.downsample").named_parameters(f"{following}.downsample")
-        readers = (f"{following}.conv1.weight", next(key for key, _ in shortcut))
+    following = f"layer{at.stage + 2}.0"
+    if at.ends_stage and not at.in_last_stage and (shortcut := model.get_submodule(following).downsample):
+        # The next stage reads its input through two convolutions only.
+        readers = (f"{following}.conv1.weight", next(iter(shortcut.state_dict(prefix=f"{following}.downsample."))))
     stage = model.get_submodule(f"layer{at.stage + 1}")
 
     def install(block: Attention) -> None:
