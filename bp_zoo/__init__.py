@@ -24,6 +24,7 @@ __all__ = [
     "gate_values",
     "import_checkpoint",
     "inspect",
+    "list_blocks",
     "list_models",
     "predict",
     "publish",
@@ -38,6 +39,7 @@ __all__ = [
 if TYPE_CHECKING:
     from bp_zoo.analysis.analyse import analyse
     from bp_zoo.comparison.compare import compare
+    from bp_zoo.evaluation.catalogue import list_blocks
     from bp_zoo.evaluation.evaluate import evaluate
     from bp_zoo.evaluation.explain import explain
     from bp_zoo.evaluation.gates import gate_values
@@ -58,6 +60,7 @@ else:
         "gate_values": "evaluation.gates",
         "import_checkpoint": "models.authors",
         "inspect": "inspection.inspect",
+        "list_blocks": "evaluation.catalogue",
         "predict": "evaluation.predict",
         "publish": "hub.publish",
         "train": "training.train",

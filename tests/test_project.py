@@ -84,6 +84,7 @@ def test_graft_cards_say_so_first_and_claim_no_evaluation():
     [
         "README.md",
         "docs/models.md",
+        "docs/own-network.md",
         "docs/verdicts.md",
         "model_cards/resnet18.graft.md",
         "model_cards/cifar_resnet20_bp.cifar10.md",
@@ -94,7 +95,7 @@ def test_snippets_run(hub, tmp_path, monkeypatch, capsys, page):
     monkeypatch.chdir(tmp_path)
     picture(0, 0, (60, 40)).save("photo.jpg")
     exec(snippets((ROOT / page).read_text(encoding="utf-8")), {})
-    assert capsys.readouterr().out
+    assert (printed := capsys.readouterr().out) and "False" not in printed
 
 
 def test_links_between_pages_lead_somewhere():

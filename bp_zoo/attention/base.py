@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import torch
 from torch import Tensor, nn
@@ -21,7 +21,16 @@ class Site:
     signed: bool = True  # whether the input can be negative
     dilation: int = 1  # of the convolution that the block stands in for
     stage: int = 0  # from 0
+    features: int = 0  # the width of the classifier's input, if that is known
     attached: bool = False  # outside timm's plain ResNets, where nothing is known of the input's sign
+
+
+class Heads(NamedTuple):
+    """One attention layer's weights. Each has `stacked` parts along its first axis, with rows for every head."""
+
+    number: int
+    weights: list[Tensor]
+    stacked: int = 1
 
 
 DEFAULT_SIDE = 14  # of a block that is built without a network around it
@@ -45,6 +54,15 @@ class Attention(nn.Module, metaclass=_LikeTorchLayers):
     site: Site  # these two are set when the block is placed
     compensators: list[str]
     sees_image = True  # False for a block that is meant to treat all images alike once it is trained
+    kept: Tensor | None = None  # what a training pass leaves for the block's own loss
+
+    def __getstate__(self) -> dict[str, Any]:
+        return super().__getstate__() | {"kept": None}  # part of a graph, which cannot be copied
+
+    def take_kept(self) -> Tensor | None:
+        """Return what the last training pass left, once."""
+        kept, self.kept = self.kept, None
+        return kept
 
     @classmethod
     def at(cls, site: Site, **options: Any) -> Self:
@@ -63,6 +81,14 @@ class Attention(nn.Module, metaclass=_LikeTorchLayers):
         `target` holds class indices (batch,) or, under mixup, probabilities (batch, classes).
         """
         return None
+
+    def auxiliary_features(self) -> Tensor | None:
+        """Return vectors of the last forward pass that the model's classifier should classify too; or None."""
+        return None
+
+    def heads(self) -> list[Heads]:
+        """Return the weights of each of its layers that has several attention heads."""
+        return []
 
     def undecayed(self) -> list[nn.Parameter]:
         """Return the parameters that the block's authors exempt from weight decay."""

@@ -1,6 +1,7 @@
 """Small layers that several blocks share."""
 
-from typing import Any
+import math
+from typing import Any, Literal
 
 import torch
 import torch.nn.functional as F
@@ -117,3 +118,20 @@ def overlaps(grid: int, length: int, like: Tensor) -> Tensor:
     cell, position = torch.arange(grid, device=like.device)[:, None], torch.arange(length, device=like.device)
     overlap = (((position + 1) * grid > cell * length) & (position * grid < (cell + 1) * length)).to(like.dtype)
     return overlap / overlap.sum(1, keepdim=True)
+
+
+def he_start(module: nn.Module, mode: Literal["fan_in", "fan_out"] = "fan_out") -> None:
+    """Give each convolution He's start, with the fan of one group, and no bias."""
+    for conv in module.modules():
+        if isinstance(conv, nn.Conv2d):
+            fan = (conv.in_channels if mode == "fan_in" else conv.out_channels) // conv.groups
+            nn.init.normal_(conv.weight, std=math.sqrt(2 / (fan * math.prod(conv.kernel_size))))
+            if conv.bias is not None:
+                nn.init.zeros_(conv.bias)
+
+
+class NormedExcitation(nn.Sequential):
+    """W2 ReLU(LN(W1 v)), with biases."""
+
+    def __init__(self, inputs: int, hidden: int, outputs: int) -> None:
+        super().__init__(nn.Linear(inputs, hidden), nn.LayerNorm(hidden), nn.ReLU(), nn.Linear(hidden, outputs))

@@ -1,4 +1,4 @@
-"""The four ways in which an attention block joins a backbone. `bp_zoo.models.adapters` carries them out."""
+"""The ways in which an attention block joins a backbone. `bp_zoo.models.adapters` carries them out."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -27,9 +27,14 @@ class Position:
 class Placement:
     """A way to join, at the residual blocks that `where` picks."""
 
-    kind: Literal["branch", "between", "conv", "head"]
+    kind: Literal["branch", "between", "before_convs", "before_conv2", "after_conv2", "conv", "head"]
     description: str
     where: Callable[[Position], bool] = lambda _: True
+
+    @property
+    def replaces(self) -> bool:
+        """Whether the block stands in for a part of the backbone, and is not added to it."""
+        return self.kind in ("conv", "head")
 
 
 def _last(at: Position) -> bool:
@@ -37,6 +42,14 @@ def _last(at: Position) -> bool:
 
 
 BRANCH = Placement("branch", "on each residual branch")
+LATER_BRANCHES = Placement("branch", "on each residual branch from stage 2 on", lambda at: at.stage > 0)
+# Outside timm's plain ResNets, these three are the end of the branch too.
+BEFORE_CONVS = Placement("before_convs", "before each convolution of a residual branch")
+BEFORE_SECOND_CONV = Placement("before_conv2", "before each residual branch's second convolution")
+AFTER_SECOND_CONV = Placement("after_conv2", "between each residual branch's second convolution and its BN")
+BEFORE_LAST_STAGE = Placement(
+    "between", "before the last stage", lambda at: at.ends_stage and at.stage == at.stages - 2
+)
 BETWEEN_STAGES = Placement("between", "between the stages", lambda at: at.ends_stage and not at.in_last_stage)
 MIDDLE = Placement(
     "between",

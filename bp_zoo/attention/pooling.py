@@ -26,6 +26,34 @@ def wide_mean(x: Tensor) -> Tensor:
     return widened(x.mean((2, 3)))
 
 
+def roomy(x: Tensor) -> Tensor:
+    """Return x in a precision that holds its squares. Those of fp16 overflow from 256 up."""
+    return x.float() if x.dtype == torch.float16 else x
+
+
+def centred(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Return a map less each channel's mean, that mean, and the channel's biased variance."""
+    mean = wide_mean(x := roomy(x))
+    x = x - mean.to(x.dtype)[:, :, None, None]
+    return x, mean, wide_mean(x * x)
+
+
+def unbiased(variance: Tensor, x: Tensor) -> Tensor:
+    """Correct a variance over the positions of the map x. That of a 1x1 map stays 0."""
+    positions = x.shape[2] * x.shape[3]
+    return variance * (positions / torch.sym_max(positions - 1, 1))
+
+
+def attention_pool(x: Tensor, weights: Tensor) -> Tensor:
+    """Return each channel's sum over the positions, weighted by (batch, 1, height, width)."""
+    return (weights.flatten(2).to(x.dtype) @ x.flatten(2).mT)[:, 0]
+
+
+def over_positions(logits: Tensor) -> Tensor:
+    """Return each channel's softmax over the positions."""
+    return logits.flatten(2).softmax(2).view(logits.shape)
+
+
 def global_mean(x: Tensor) -> Tensor:
     """Return each channel's mean (GAP) as (batch, channels)."""
     return wide_mean(x).to(x.dtype)

@@ -1,14 +1,28 @@
 """The register of blocks. A block in it is a model on every backbone, and is tested, trained and listed."""
 
 import inspect
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
+from enum import StrEnum
 from typing import Any
 
 from bp_zoo.attention.base import Attention, Site
 from bp_zoo.attention.placements import BRANCH, Placement
 from bp_zoo.schema.model import STAGES, Options
 from bp_zoo.utils.errors import ZooError, some
+
+
+class Kind(StrEnum):
+    """What a block attends to."""
+
+    CHANNELS = "channels"
+    POSITIONS = "positions"
+    BOTH = "channels and positions"
+    PAIRS = "pairs of positions"
+    KERNELS = "kernels"
+    POOLING = "positions, as the final pooling"
+    OTHER = "something else"
 
 
 @dataclass(frozen=True)
@@ -21,6 +35,12 @@ class BlockInfo:
     paper: str
     placement: Placement = BRANCH
     adapted: bool = False  # published for another task or network, so that its placement here is our choice
+    kind: Kind = Kind.OTHER
+
+    @property
+    def year(self) -> int | None:
+        """That of its paper, whose citation ends in it."""
+        return int(found[0]) if (found := re.search(r"\d{4}$", self.paper)) else None
 
     @property
     def options(self) -> Options:
@@ -42,7 +62,7 @@ class BlockInfo:
     @property
     def graftable(self) -> bool:
         """Whether it can be added to trained weights without changing their outputs."""
-        return self.layer.neutralise is not Attention.neutralise and self.placement.kind in ("branch", "between")
+        return self.layer.neutralise is not Attention.neutralise and not self.placement.replaces
 
 
 def stage_numbers(stages: object) -> list[int]:
@@ -57,14 +77,21 @@ BLOCKS: dict[str, BlockInfo] = {}
 
 
 def zoo_block[A: Attention](
-    name: str, *, title: str, summary: str, paper: str, placement: Placement, adapted: bool = False
+    name: str,
+    *,
+    title: str,
+    summary: str,
+    paper: str,
+    placement: Placement,
+    kind: Kind = Kind.OTHER,
+    adapted: bool = False,
 ) -> Callable[[type[A]], type[A]]:
     """Return a class decorator that enters a block of `bp_zoo.attention.blocks` in the register."""
 
     def register(layer: type[A]) -> type[A]:
         if name in BLOCKS:
             raise ZooError(f"{layer.__name__} and {BLOCKS[name].layer.__name__} are both called {name}")
-        BLOCKS[name] = BlockInfo(layer, title, summary, paper, placement, adapted)
+        BLOCKS[name] = BlockInfo(layer, title, summary, paper, placement, adapted, kind)
         return layer
 
     return register

@@ -14,7 +14,7 @@ from bp_zoo.evaluation.classifier import Classifier
 from bp_zoo.evaluation.gates import gate_values
 from bp_zoo.evaluation.predict import input_batches
 from bp_zoo.models.names import ModelName, model_list
-from bp_zoo.models.tracing import example_for, output_shapes
+from bp_zoo.models.tracing import last_map
 from bp_zoo.schema.model import ModelSpec
 from bp_zoo.utils.errors import ZooError, require_extra
 from bp_zoo.utils.files import PICTURE_MARK, replacing
@@ -24,25 +24,11 @@ MAX_PANELS = 200
 FORMATS = (".png", ".jpg", ".pdf", ".svg")
 
 
-def _last_map(classifier: Classifier) -> str:
-    """Return the name of the module that makes the model's last feature map."""
-    model, levels = classifier.model, getattr(classifier.model, "feature_info", None)
-    if levels is None:
-        shapes = output_shapes(model, dict(model.named_modules()), example_for(model))  # in the order of their ends
-        maps = [name for name, calls in shapes.items() if len(calls) == 1 and len(calls[0]) == 4 and calls[0][2] > 1]
-        if maps:
-            return maps[-1]
-    has_stages = isinstance(levels, list) and len({each["reduction"] for each in levels}) > 1
-    if levels and has_stages and not hasattr(model, "output_fmt"):
-        return levels[-1]["module"]
-    raise ZooError(f"{classifier.spec} is not a convolutional network, which Grad-CAM++ needs")
-
-
 def heat_maps(classifier: Classifier, pixels: torch.Tensor) -> NDArray[np.float32]:
     """Return Grad-CAM++ of each image's predicted class on the last map: (batch, height, width), from 0 to 1."""
     from pytorch_grad_cam import GradCAMPlusPlus
 
-    layer = classifier.model.get_submodule(_last_map(classifier))
+    layer = classifier.model.get_submodule(last_map(classifier.model))
     cam = GradCAMPlusPlus(classifier.model, [layer])
     return cam(classifier.preprocessing.normalise(pixels).requires_grad_(), targets=None)
 

@@ -71,6 +71,16 @@ def attach_after(host: nn.Module, layer: nn.Module) -> Undo:
     return undo
 
 
+def _input_through(host: nn.Module, inputs: tuple[Tensor]) -> Tensor:
+    return host.get_submodule(NAME)(*inputs)
+
+
+def attach_to_input(conv: nn.Module, layer: nn.Module) -> None:
+    """Pass a convolution's input through a layer, which is held within it."""
+    conv.add_module(NAME, layer)
+    conv.register_forward_pre_hook(_input_through)
+
+
 def attach_before(owner: nn.Module, child: str, layer: nn.Module) -> Undo:
     """Pass a child's input through a layer. The child has no weights, whose names would change."""
     old, both = owner.get_submodule(child), nn.Sequential()

@@ -1,6 +1,7 @@
 """Building attention blocks for a model of any family, and finding them in it."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from torch import nn
 
@@ -47,9 +48,13 @@ def build_blocks(
             raise ZooError(f"{block} has no place in stage {some(absent)} here; choose from {some(offered, 9)}")
         points = [point for point in points if point.site.stage + 1 in wanted]
     like, own = next(model.parameters()), {key: value for key, value in options.items() if key != STAGES}
-    built = []
+    built, features = [], getattr(model, "head_hidden_size", 0)
     for point in points:
-        attention = info.layer.at(point.site, **own).to(like.device, like.dtype).train(model.training)
+        attention = (
+            info.layer.at(replace(point.site, features=features), **own)
+            .to(like.device, like.dtype)
+            .train(model.training)
+        )
         attention.site, attention.compensators = point.site, list(point.compensators)
         built.append((point, attention))
     return built

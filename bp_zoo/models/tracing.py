@@ -90,3 +90,17 @@ def _with_larger_images(model: nn.Module, names: list[str], example: Example) ->
         return output_shapes(model, names, larger)
     except ZooError:
         return {}
+
+
+def last_map(model: nn.Module) -> str:
+    """Return the name of the module that makes a classifier's last feature map, on which Grad-CAM is computed."""
+    levels = getattr(model, "feature_info", None)
+    if levels is None:
+        shapes = output_shapes(model, dict(model.named_modules()), example_for(model))  # in the order of their ends
+        maps = [name for name, calls in shapes.items() if len(calls) == 1 and len(calls[0]) == 4 and calls[0][2] > 1]
+        if maps:
+            return maps[-1]
+    has_stages = isinstance(levels, list) and len({each["reduction"] for each in levels}) > 1
+    if levels and has_stages and not hasattr(model, "output_fmt"):
+        return levels[-1]["module"]
+    raise ZooError(f"a {type(model).__name__} is not a convolutional network, which Grad-CAM needs")

@@ -22,6 +22,9 @@ class Recipe(Settings):
     batch_size: int = Field(ge=2)
     lr: float = Field(gt=0)
     task: str = "classification"
+    task_weight: float | None = Field(None, gt=0)
+    teacher: str | None = None
+    temperature: float = Field(4.0, gt=0)
     pretrained: bool = False
     zero_init_last: bool = False
     probe_start: bool = False
@@ -29,7 +32,6 @@ class Recipe(Settings):
 
     optimizer: Literal["sgd", "adamw"] = "sgd"
     head_lr: float | None = Field(None, gt=0)
-    norm_lr: float | None = Field(None, gt=0)
     gate_lr: float | None = Field(None, gt=0)
     momentum: Share = 0.9
     nesterov: bool = False
@@ -68,6 +70,10 @@ class Recipe(Settings):
             raise ValueError("nesterov needs optimizer = 'sgd' and a momentum")
         if self.mixes and self.batch_size % 2:
             raise ValueError("mixup and cutmix need an even batch_size")
+        if bool(self.teacher) != (self.task == "distillation"):
+            raise ValueError("teacher goes with task = 'distillation', and it needs one")
+        if self.teacher and (self.task_weight or 0) > 1:
+            raise ValueError("in distillation, task_weight is the teacher's share of the loss, and at most 1")
         if self.alternate_flips and not self.flip:
             raise ValueError("alternate_flips needs flip = true")
         if self.sizes and max(self.sizes) > (self.size or 0):

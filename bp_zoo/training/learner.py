@@ -1,6 +1,6 @@
 """A model with its optimisers: one step, and the state that a checkpoint holds."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import nullcontext
 from itertools import chain
 from typing import Any
@@ -91,9 +91,9 @@ class Learner:
             self.ema.update(self.model, step=step + 1)
         return totals
 
-    def _forward(self, images: Tensor) -> Tensor:
+    def _forward(self, images: Tensor, network: Callable[[Tensor], Tensor] | None = None) -> Tensor:
         with computing_in(self.precision, images.device), CpuOperators() if images.is_cpu else nullcontext():
-            return self.parallel(images).float()
+            return (self.parallel if network is None else network)(images).float()
 
     def _backward(self, step: int, micro_batches: list[MicroBatch], batch_size: int) -> Tensor:
         self.parallel.train()
@@ -111,6 +111,9 @@ class Learner:
         return totals
 
     def _update(self, rate_factor: float | Tensor) -> None:
+        for optimizer in self.optimizers:
+            self.scaler.unscale_(optimizer)
+        self.task.adjust_gradients()
         for matrix in self.offset_fed:
             # Adam moves every entry by about the rate. Fed values near 1/2, a row of C entries would shift its
             # output by C/2 times that, for all images alike. A centred gradient keeps what depends on the image.

@@ -32,8 +32,6 @@ def make_optimizers(model: Any, recipe: Recipe, precision: str) -> list[torch.op
 def _main_optimizer(model: Any, recipe: Recipe, left_out: set[nn.Parameter]) -> torch.optim.Optimizer:
     blocks = attention_blocks(model).values()
     peaks: dict[nn.Parameter, float] = {}
-    if recipe.norm_lr:
-        peaks |= {p: recipe.norm_lr for p in model.parameters() if p.ndim == 1}
     if recipe.head_lr:
         peaks |= dict.fromkeys(model.get_classifier().parameters(), recipe.head_lr)
     if recipe.gate_lr:

@@ -175,6 +175,7 @@ class Plan:
         if not base and request.model.backbone in BACKBONES:  # not that of whichever weights each block happens to have
             model.pretrained_cfg |= untrained(request.model.backbone).to_dict()
         _describe(model, recipe, images)
+        find_task(recipe.task).check(model, recipe, images.test)
         return cls(request, name, recipe, images, model, base, is_new and recipe.probe_start and can_probe(model))
 
     def spec(self, arithmetic: Arithmetic) -> RunSpec:

@@ -21,6 +21,7 @@ from bp_zoo.schema.run import EpochMetrics, RunDescription, RunRecord, RunResult
 from bp_zoo.schema.settings import validated
 from bp_zoo.utils.errors import ZooError, some
 from bp_zoo.utils.files import PARTIAL, read_json, write_json, write_tensors, write_text
+from bp_zoo.utils.text import shared_name
 
 LOCK, COMPARISON = ".lock", "comparison.json"
 
@@ -187,6 +188,8 @@ class RunFolder:
                 record["data"][split] = record["dataset"] + record["data"][split].partition(dataset)[2]
             if fold := record["data"].get("fold"):
                 fold["whole"] = record["dataset"] + fold["whole"].partition(dataset)[2]
+        if isinstance(teacher := record["recipe"].get("teacher"), str):
+            record["recipe"]["teacher"] = shared_name(teacher)
         plan = self.path.absolute().parent.parent / COMPARISON
         if plan.exists() and (look := read_json(plan).get("look", 1)) > 1:
             record["look"] = look

@@ -7,10 +7,13 @@ from scipy.special import expit, softmax
 
 from tests.attention.primitives import (
     adaptive_pool,
-    along_first,
+    affine,
     conv,
     conv_norm_relu,
+    flat,
+    grid,
     grouped,
+    gru,
     linear,
     mlp,
     norm,
@@ -165,10 +168,6 @@ def bam(w, x):
     return x * (1 + expit(per_channel(conv(w, "spatial.3", spatial), channel)))
 
 
-def flat(x):
-    return x.reshape(len(x), -1)
-
-
 def projections(w, x):
     return [linear(w, f"project.{name}", x) for name in ("query", "key", "value")]
 
@@ -280,24 +279,14 @@ def pma(w, x):
     return h + relu(linear(w, "out", h))
 
 
-def affine(w, name, v):
-    return v * along_first(w[f"{name}.weight"], v) + along_first(w[f"{name}.bias"], v)
-
-
 def slot(w, x):
-    grid = flat(np.indices(x.shape[1:])) / np.maximum(np.array(x.shape[1:])[:, None] - 1, 1)
-    inputs = linear(w, "embed", flat(x)) + linear(w, "place", np.concatenate([grid, 1 - grid]))
+    inputs = linear(w, "embed", flat(x)) + linear(w, "place", np.concatenate([grid(x), 1 - grid(x)]))
     inputs, slots = affine(w, "input_norm", standardise(inputs, 0)), w["mean"].T
     for _ in range(3):
         query = linear(w, "query", affine(w, "slot_norm", standardise(slots, 0)))
         weights = softmax(query.T @ linear(w, "key", inputs) / 8, 0) + 1e-8
         update = linear(w, "value", inputs) @ weights.T / weights.sum(1)
-        new, old = (
-            np.split(w[f"gru.weight_{k}"] @ v + w[f"gru.bias_{k}"][:, None], 3)
-            for k, v in (("ih", update), ("hh", slots))
-        )
-        keep = expit(new[1] + old[1])
-        slots = keep * slots + (1 - keep) * np.tanh(new[2] + expit(new[0] + old[0]) * old[2])
+        slots = gru(w, update, slots)
         slots = slots + linear(w, "mlp.2", relu(linear(w, "mlp.0", affine(w, "mlp_norm", standardise(slots, 0)))))
     return linear(w, "out", slots.T.ravel())
 

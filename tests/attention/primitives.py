@@ -3,6 +3,7 @@
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from scipy.linalg import block_diag
+from scipy.special import expit
 
 
 def part(w, prefix):
@@ -80,3 +81,22 @@ def pool(x, stride, reduce=np.mean):
 def offset(table, distance):
     reach = len(table) // 2
     return table[reach + np.clip(distance, -reach, reach)]
+
+
+def flat(x):
+    return x.reshape(len(x), -1)
+
+
+def affine(w, name, v):
+    return v * along_first(w[f"{name}.weight"], v) + along_first(w[f"{name}.bias"], v)
+
+
+def grid(x):
+    return flat(np.indices(x.shape[1:])) / np.maximum(np.array(x.shape[1:])[:, None] - 1, 1)
+
+
+def gru(w, inputs, state):
+    pairs = (("ih", inputs), ("hh", state))
+    new, old = (np.split(w[f"gru.weight_{k}"] @ v + w[f"gru.bias_{k}"][:, None], 3) for k, v in pairs)
+    keep = expit(new[1] + old[1])
+    return keep * state + (1 - keep) * np.tanh(new[2] + expit(new[0] + old[0]) * old[2])

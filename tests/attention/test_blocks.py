@@ -5,6 +5,7 @@ import pytest
 import torch
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
+from torch.distributions import LogNormal, kl_divergence
 
 from bp_zoo import ZooError
 from bp_zoo.attention import BLOCKS, PAPER_BLOCKS, Site
@@ -13,9 +14,10 @@ from bp_zoo.attention.bp_poolings import POOLINGS
 from bp_zoo.attention.options import parse_block
 from bp_zoo.attention.pooling import global_max
 from bp_zoo.schema.model import block_label
-from tests.attention import formulas
+from tests.attention import formulas, formulas_popular, formulas_survey
 from tests.support import scramble
 
+FORMULAS = vars(formulas) | vars(formulas_popular) | vars(formulas_survey)
 BP_CHOICES = {
     "pooling": ("binary", "avg", "max"),
     "gate_activation": ("sigmoid", "tanh", "relu"),
@@ -28,6 +30,8 @@ VARIANTS = [
     *(("bp", {"pooling": pooling}) for pooling in EXTRA_POOLINGS),
     *(("bp_lite", {"form": form}) for form in ("narrow", "grouped", "low-rank")),
     ("ge", {"form": "theta"}),
+    ("sge", {"groups": 4}),
+    ("shuffle", {"groups": 4}),
     ("eca", {"kernel": 7}),
     ("bp", {"expansion": 2}),
     ("se", {"bias": True}),
@@ -56,7 +60,7 @@ def test_block_follows_its_formula(name, options, height, width, layout):
     block = scramble(build(name, **options).double()).eval()
     x = (torch.randn(2, 32, height, width, dtype=torch.float64) + 0.3).contiguous(memory_format=layout)
     weights = {key: value.numpy() for key, value in block.state_dict().items()}
-    expected = [getattr(formulas, name)(weights, sample.numpy(), **options) for sample in x]
+    expected = [FORMULAS[name](weights, sample.numpy(), **options) for sample in x]
     np.testing.assert_allclose(block(x).detach(), expected, rtol=1e-8, atol=1e-9)
 
 
@@ -127,7 +131,7 @@ def test_neutral_start_is_the_constant_that_it_claims_or_is_refused(name, option
             block.neutralise()
         return
     gain = block.neutralise()
-    for training in (False, name != "adl"):
+    for training in (False, name not in ("adl", "ua")):
         torch.testing.assert_close(block.train(training)(x), gain * x, rtol=3e-7, atol=0)
 
 
@@ -186,3 +190,33 @@ def test_typed_options():
     for text, message in [("bp:avg", "key=value"), ("eca:bias=true", "no option bias"), ("sk2", "no block")]:
         with pytest.raises(ZooError, match=message):
             parse_block(text)
+
+
+def test_the_authors_starts():
+    x = torch.randn(2, 32, 6, 6)
+    for name, gain in {"gc": 1, "gct": 1, "sge": torch.tensor(1.0).sigmoid()}.items():
+        torch.testing.assert_close(build(name)(x), gain * x)
+    torch.testing.assert_close(build("shuffle")(x), torch.tensor(1.0).sigmoid() * torch.channel_shuffle(x, 2))
+    triplet = build("triplet")
+    assert [each[1].weight.item() for each in triplet.children()] == [0, 1, 1]
+    for conv, fan in [(build("ema", 256).project, 256), (build("lsk", 256).far, 49), (build("psa", 256).key, 256)]:
+        assert conv.weight.std().item() == pytest.approx((2 / fan) ** 0.5, rel=0.05)
+
+
+def test_one_cluster_is_dense_attention():
+    query, key, value = torch.randn(3, 2, 30, 16)
+    expected = torch.nn.functional.scaled_dot_product_attention(query, key, value)
+    torch.testing.assert_close(build("smyrf").attend(query, key, value), expected)
+
+
+@pytest.mark.parametrize("name", ["bayes", "ua", "rfa"])
+def test_noise_is_drawn_in_training_only(name):
+    block, x = scramble(build(name)), torch.randn(2, 32, 4, 4)
+    assert not torch.equal(block(x), block(x)) and torch.equal(block.eval()(x), block(x))
+
+
+def test_bayes_pays_its_divergence_from_the_prior():
+    block, (query, key, value) = build("bayes"), torch.randn(3, 2, 9, 16)
+    block.attend(query, key, value)
+    posterior, prior = (LogNormal(p.log() - 0.5, 1) for p in ((query @ key.mT / 4).softmax(2), torch.tensor(1 / 9)))
+    torch.testing.assert_close(block.auxiliary_loss(None), 0.01 * kl_divergence(posterior, prior).mean((1, 2)).sum())

@@ -85,7 +85,7 @@ def test_fp16_is_finite_wherever_the_result_fits(name, is_pure):
             exact = block(x)
             with torch.autocast("cpu", torch.float16, enabled=not is_pure):
                 y = (copy.deepcopy(block).half() if is_pure else block)(x.half())
-        assert exact.abs().max() < 6e4 and y.isfinite().all()
+        assert y[exact.abs() < 6e4].isfinite().all()
         assert (y - exact).abs().median() <= 0.05 * exact.abs().mean()
 
 

@@ -5,7 +5,7 @@ from torch import Tensor, nn
 from bp_zoo.attention.base import Attention
 from bp_zoo.attention.layers import zero
 from bp_zoo.attention.placements import MIDDLE
-from bp_zoo.attention.registry import zoo_block
+from bp_zoo.attention.registry import Kind, zoo_block
 
 
 @zoo_block(
@@ -13,6 +13,7 @@ from bp_zoo.attention.registry import zoo_block
     title="double attention",
     summary="x + W (A softmax(B)ᵀ) softmax(V).",
     paper="Chen and others, A²-Nets: Double Attention Networks, NeurIPS 2018",
+    kind=Kind.PAIRS,
     placement=MIDDLE,
 )
 class DoubleAttention(Attention):

@@ -5,7 +5,7 @@ from torch import Tensor
 
 from bp_zoo.attention.base import Attention
 from bp_zoo.attention.placements import LATE
-from bp_zoo.attention.registry import zoo_block
+from bp_zoo.attention.registry import Kind, zoo_block
 
 
 @zoo_block(
@@ -13,6 +13,7 @@ from bp_zoo.attention.registry import zoo_block
     title="attention-based dropout",
     summary="In training, it hides the strongest positions or gates by strength; in evaluation, nothing.",
     paper="Choe and Shim, Attention-based Dropout Layer for Weakly Supervised Object Localization, CVPR 2019",
+    kind=Kind.POSITIONS,
     placement=LATE,
 )
 class AttentionDropout(Attention):

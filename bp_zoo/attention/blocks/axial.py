@@ -6,12 +6,12 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from bp_zoo.attention.base import Replacement, Site, even
+from bp_zoo.attention.base import Heads, Replacement, Site, even
 from bp_zoo.attention.layers import downsample, relative
 from bp_zoo.attention.layout import fitting_the_cache, reordered
 from bp_zoo.attention.placements import CONV
 from bp_zoo.attention.pooling import no_autocast, widened
-from bp_zoo.attention.registry import zoo_block
+from bp_zoo.attention.registry import Kind, zoo_block
 from bp_zoo.attention.softmax import LOG2_E, numerators
 
 STAND_INS = 512  # of each sign: enough that BN's correction of a sample's variance is a thousandth
@@ -60,12 +60,12 @@ class AxisAttention(nn.Module):
 
     def __init__(self, inputs: int, channels: int, side: int) -> None:
         super().__init__()
-        self.heads = math.gcd(8, channels // 2)
-        half = channels // self.heads // 2
+        self.head_count = math.gcd(8, channels // 2)
+        half = channels // self.head_count // 2
         self.sizes = [half, half, 2 * half]
         self.project = nn.Sequential(nn.Conv2d(inputs, 2 * channels, 1, bias=False), nn.BatchNorm2d(2 * channels))
         self.offsets = nn.Parameter(torch.randn(2 * side - 1, 4 * half) * (2 * half) ** -0.5)
-        self.logit_norm, self.output_norm = nn.BatchNorm2d(3 * self.heads), nn.BatchNorm2d(2 * channels)
+        self.logit_norm, self.output_norm = nn.BatchNorm2d(3 * self.head_count), nn.BatchNorm2d(2 * channels)
         self.logit_norm.bias.requires_grad_(False)
 
     def scales(self, query: Tensor, key: Tensor, for_query: Tensor, for_key: Tensor) -> Tensor:
@@ -86,7 +86,7 @@ class AxisAttention(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         batch, _, rows, length = x.shape
-        pixels = self.project(x).permute(0, 2, 3, 1).unflatten(3, (self.heads, -1))
+        pixels = self.project(x).permute(0, 2, 3, 1).unflatten(3, (self.head_count, -1))
         features = widened(reordered(pixels, [4, 2, 0, 1, 3])).flatten(2, 3)  # width, position, line, head
         query, key, value = features.split(self.sizes)
         tables = widened(relative(self.offsets, length)).split(self.sizes, 2)
@@ -101,7 +101,7 @@ class AxisAttention(nn.Module):
                 lanes = fitting_the_cache(parts[0], 2, length * length)
                 chunks = zip(*(part.split(lanes, 2) for part in parts), strict=True)
                 both = torch.cat([attend(*chunk, *tables) for chunk in chunks], 3)
-        both = both.to(pixels.dtype).unflatten(3, (batch, rows, self.heads))
+        both = both.to(pixels.dtype).unflatten(3, (batch, rows, self.head_count))
         y = self.output_norm(reordered(both, [3, 4, 2, 0, 5, 1]).flatten(3).permute(0, 3, 1, 2))
         first, second = y.permute(0, 2, 3, 1).chunk(2, 3)
         return (first + second).permute(0, 3, 1, 2)
@@ -112,6 +112,7 @@ class AxisAttention(nn.Module):
     title="axial attention",
     summary="Self-attention with relative positions along the height, then along the width.",
     paper="Wang and others, Axial-DeepLab: Stand-Alone Axial-Attention for Panoptic Segmentation, ECCV 2020",
+    kind=Kind.PAIRS,
     placement=CONV,
 )
 class AxialAttention(Replacement):
@@ -130,3 +131,6 @@ class AxialAttention(Replacement):
 
     def forward(self, x: Tensor) -> Tensor:
         return downsample(self.across(self.down(x.mT).mT), self.stride)
+
+    def heads(self) -> list[Heads]:
+        return [Heads(each.head_count, [each.get_parameter("project.0.weight")]) for each in (self.down, self.across)]

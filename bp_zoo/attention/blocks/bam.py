@@ -6,7 +6,7 @@ from bp_zoo.attention.base import Attention
 from bp_zoo.attention.layers import conv_norm_relu, reduced, through, zero
 from bp_zoo.attention.placements import BETWEEN_STAGES
 from bp_zoo.attention.pooling import global_mean, scale_channels
-from bp_zoo.attention.registry import zoo_block
+from bp_zoo.attention.registry import Kind, zoo_block
 
 
 @zoo_block(
@@ -14,6 +14,7 @@ from bp_zoo.attention.registry import zoo_block
     title="the bottleneck attention module",
     summary="x · (1 + σ(channel logit · spatial logit)).",
     paper="Park, Woo, Lee and Kweon, BAM: Bottleneck Attention Module, BMVC 2018",
+    kind=Kind.BOTH,
     placement=BETWEEN_STAGES,
 )
 class BottleneckAttention(Attention):

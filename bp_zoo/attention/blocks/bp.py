@@ -9,7 +9,7 @@ from bp_zoo.attention.bp_poolings import POOLINGS
 from bp_zoo.attention.layers import zero
 from bp_zoo.attention.placements import BRANCH
 from bp_zoo.attention.pooling import scale_channels
-from bp_zoo.attention.registry import zoo_block
+from bp_zoo.attention.registry import Kind, zoo_block
 
 # Each outer activation of Table 5, with the input at which it gives 1/2.
 ACTIVATIONS: dict[str, tuple[type[nn.Module], float]] = {
@@ -25,6 +25,7 @@ ACTIVATIONS: dict[str, tuple[type[nn.Module], float]] = {
     summary="It pools each channel to the midpoint of its mean and maximum, widens that vector eightfold, narrows"
     " it again, and gates the channels through two sigmoids.",
     paper="Chen and Zhang, Attention Block Based on Binary Pooling, Applied Sciences 13(18):10012, 2023",
+    kind=Kind.CHANNELS,
     placement=BRANCH,
 )
 class BinaryPoolingAttention(Attention):

@@ -10,7 +10,7 @@ from bp_zoo.attention.base import one_of
 from bp_zoo.attention.blocks.bp import BinaryPoolingAttention
 from bp_zoo.attention.layers import reduced
 from bp_zoo.attention.placements import BRANCH
-from bp_zoo.attention.registry import zoo_block
+from bp_zoo.attention.registry import Kind, zoo_block
 
 
 class GroupedLinear(nn.Module):
@@ -36,6 +36,7 @@ def low_rank(inputs: int, outputs: int, rank: int) -> nn.Module:
     title="lightweight binary pooling",
     summary="bp's pooling and two sigmoids, with W₁ and W₂ cut to about C²/2 parameters.",
     paper="This project, after Chen and Zhang, 2023",
+    kind=Kind.CHANNELS,
     placement=BRANCH,
 )
 class LiteBinaryPooling(BinaryPoolingAttention):

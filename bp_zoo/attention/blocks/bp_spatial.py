@@ -5,7 +5,7 @@ from torch import Tensor, nn
 from bp_zoo.attention.blocks.bp import BinaryPoolingAttention
 from bp_zoo.attention.layers import zero
 from bp_zoo.attention.placements import BRANCH
-from bp_zoo.attention.registry import zoo_block
+from bp_zoo.attention.registry import Kind, zoo_block
 from bp_zoo.attention.spatial import max_and_mean, scale_pixels
 
 
@@ -14,6 +14,7 @@ from bp_zoo.attention.spatial import max_and_mean, scale_pixels
     title="binary pooling with a spatial gate",
     summary="bp, then a 7x7 spatial gate on the midpoint of the mean and the maximum over channels.",
     paper="This project, after Chen and Zhang, 2023",
+    kind=Kind.BOTH,
     placement=BRANCH,
 )
 class SpatialBinaryPooling(BinaryPoolingAttention):

@@ -7,7 +7,7 @@ from bp_zoo.attention.base import Attention
 from bp_zoo.attention.layers import Excitation, zero
 from bp_zoo.attention.placements import BRANCH
 from bp_zoo.attention.pooling import global_max, global_mean, scale_channels
-from bp_zoo.attention.registry import zoo_block
+from bp_zoo.attention.registry import Kind, zoo_block
 from bp_zoo.attention.spatial import max_and_mean, scale_pixels
 
 # They branch on their input, so FX must take them whole.
@@ -20,6 +20,7 @@ torch.fx.wrap("scale_pixels")
     title="CBAM",
     summary="It gates the channels by their means and maxima, then the positions by a 7x7 convolution.",
     paper="Woo, Park, Lee and Kweon, CBAM: Convolutional Block Attention Module, ECCV 2018",
+    kind=Kind.BOTH,
     placement=BRANCH,
 )
 class ConvolutionalBlockAttention(Attention):

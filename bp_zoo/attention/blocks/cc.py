@@ -9,7 +9,7 @@ from bp_zoo.attention.base import Attention
 from bp_zoo.attention.layers import QueryKeyValue, reduced
 from bp_zoo.attention.placements import FINAL_MAP
 from bp_zoo.attention.pooling import no_autocast, widened
-from bp_zoo.attention.registry import zoo_block
+from bp_zoo.attention.registry import Kind, zoo_block
 
 
 @zoo_block(
@@ -17,6 +17,7 @@ from bp_zoo.attention.registry import zoo_block
     title="criss-cross attention",
     summary="Twice: x + γ · attention over the position's row and column.",
     paper="Huang and others, CCNet: Criss-Cross Attention for Semantic Segmentation, ICCV 2019",
+    kind=Kind.PAIRS,
     placement=FINAL_MAP,
     adapted=True,
 )

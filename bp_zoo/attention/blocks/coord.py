@@ -6,7 +6,7 @@ from torch import Tensor
 from bp_zoo.attention.base import Attention
 from bp_zoo.attention.layers import zero
 from bp_zoo.attention.placements import BRANCH
-from bp_zoo.attention.registry import zoo_block
+from bp_zoo.attention.registry import Kind, zoo_block
 
 
 @zoo_block(
@@ -14,6 +14,7 @@ from bp_zoo.attention.registry import zoo_block
     title="coordinate attention",
     summary="x times one gate for each row and one for each column, from the means along them.",
     paper="Hou, Zhou and Feng, Coordinate Attention for Efficient Mobile Network Design, CVPR 2021",
+    kind=Kind.BOTH,
     placement=BRANCH,
     adapted=True,
 )

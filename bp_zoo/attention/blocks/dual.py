@@ -7,7 +7,7 @@ from bp_zoo.attention.base import Attention
 from bp_zoo.attention.layers import QueryKeyValue, reduced
 from bp_zoo.attention.placements import FINAL_MAP
 from bp_zoo.attention.pooling import softmax_of_products
-from bp_zoo.attention.registry import zoo_block
+from bp_zoo.attention.registry import Kind, zoo_block
 
 
 @zoo_block(
@@ -15,6 +15,7 @@ from bp_zoo.attention.registry import zoo_block
     title="dual attention",
     summary="x + γ₁ · attention between positions + γ₂ · attention between channels.",
     paper="Fu and others, Dual Attention Network for Scene Segmentation, CVPR 2019",
+    kind=Kind.PAIRS,
     placement=FINAL_MAP,
     adapted=True,
 )

@@ -4,10 +4,10 @@ import math
 
 from torch import Tensor, nn
 
-from bp_zoo.attention.base import Attention
+from bp_zoo.attention.base import Attention, Heads
 from bp_zoo.attention.layers import QueryKeyValue, zero
 from bp_zoo.attention.placements import MIDDLE
-from bp_zoo.attention.registry import zoo_block
+from bp_zoo.attention.registry import Kind, zoo_block
 
 
 @zoo_block(
@@ -15,6 +15,7 @@ from bp_zoo.attention.registry import zoo_block
     title="efficient attention",
     summary="x + W (V softmax(K)ᵀ) softmax(Q), in four heads.",
     paper="Shen and others, Efficient Attention: Attention with Linear Complexities, WACV 2021",
+    kind=Kind.PAIRS,
     placement=MIDDLE,
     adapted=True,
 )
@@ -38,3 +39,6 @@ class EfficientAttention(Attention):
     def neutralise(self) -> float:
         zero(self.out)
         return 1.0
+
+    def heads(self) -> list[Heads]:
+        return [Heads(4, [self.project.query.weight, self.project.key.weight, self.project.value.weight])]

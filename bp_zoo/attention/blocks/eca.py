@@ -9,7 +9,7 @@ from bp_zoo.attention.base import Attention, Site
 from bp_zoo.attention.layers import zero
 from bp_zoo.attention.placements import BRANCH
 from bp_zoo.attention.pooling import global_mean, scale_channels
-from bp_zoo.attention.registry import zoo_block
+from bp_zoo.attention.registry import Kind, zoo_block
 from bp_zoo.utils.errors import ZooError
 
 
@@ -18,6 +18,7 @@ from bp_zoo.utils.errors import ZooError
     title="efficient channel attention",
     summary="It gates the channels with one short convolution along their means.",
     paper="Wang and others, ECA-Net: Efficient Channel Attention for Deep Convolutional Neural Networks, CVPR 2020",
+    kind=Kind.CHANNELS,
     placement=BRANCH,
 )
 class EfficientChannelAttention(Attention):

@@ -9,7 +9,7 @@ from bp_zoo.attention.base import Attention, Site
 from bp_zoo.attention.layers import zero
 from bp_zoo.attention.placements import FINAL_MAP
 from bp_zoo.attention.pooling import no_autocast, widened
-from bp_zoo.attention.registry import zoo_block
+from bp_zoo.attention.registry import Kind, zoo_block
 
 
 def unit_length(bases: Tensor) -> Tensor:
@@ -19,8 +19,9 @@ def unit_length(bases: Tensor) -> Tensor:
 @zoo_block(
     "ema",
     title="expectation-maximisation attention",
-    summary="ReLU(x + BN(W · the map rebuilt from 64 bases that EM fits)).",
+    summary="ReLU(x + BN(W · the map rebuilt from 64 bases that EM fits)). The EMA of YOLO users is emsa.",
     paper="Li and others, Expectation-Maximization Attention Networks for Semantic Segmentation, ICCV 2019",
+    kind=Kind.PAIRS,
     placement=FINAL_MAP,
     adapted=True,
 )

@@ -9,7 +9,7 @@ from bp_zoo.attention.base import SizedAttention
 from bp_zoo.attention.layers import Excitation, overlaps
 from bp_zoo.attention.placements import BRANCH
 from bp_zoo.attention.pooling import global_mean, scale_channels
-from bp_zoo.attention.registry import zoo_block
+from bp_zoo.attention.registry import Kind, zoo_block
 
 # The 16 best frequencies of a 7x7 grid: along the height, and along the width.
 FREQUENCIES = (
@@ -41,6 +41,7 @@ def spectrum(x: Tensor, frequencies: Tensor, grid: int) -> Tensor:
     title="frequency channel attention",
     summary="It gates the channels with a narrow two-layer network of one cosine-transform coefficient each.",
     paper="Qin, Zhang, Wu and Li, FcaNet: Frequency Channel Attention Networks, ICCV 2021",
+    kind=Kind.CHANNELS,
     placement=BRANCH,
 )
 class FrequencyChannelAttention(SizedAttention):

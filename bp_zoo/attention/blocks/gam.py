@@ -5,7 +5,7 @@ from torch import Tensor, nn
 from bp_zoo.attention.base import Attention
 from bp_zoo.attention.layers import Excitation, conv_norm_relu, reduced, zero
 from bp_zoo.attention.placements import BRANCH
-from bp_zoo.attention.registry import zoo_block
+from bp_zoo.attention.registry import Kind, zoo_block
 
 
 @zoo_block(
@@ -14,6 +14,7 @@ from bp_zoo.attention.registry import zoo_block
     summary="An MLP's gate at every position, then the gate of two 7x7 convolutions.",
     paper="Liu, Shao and Hoffmann, Global Attention Mechanism: Retain Information to Enhance Channel-Spatial"
     " Interactions, arXiv:2112.05561, 2021",
+    kind=Kind.BOTH,
     placement=BRANCH,
 )
 class GlobalAttention(Attention):

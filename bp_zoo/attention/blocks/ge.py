@@ -10,7 +10,7 @@ from bp_zoo.attention.layers import Excitation, overlaps, pooled_norm, zero
 from bp_zoo.attention.layout import laid_out_as
 from bp_zoo.attention.placements import BRANCH
 from bp_zoo.attention.pooling import no_autocast, scale_channels, wide_mean, widened
-from bp_zoo.attention.registry import zoo_block
+from bp_zoo.attention.registry import Kind, zoo_block
 
 
 @zoo_block(
@@ -18,6 +18,7 @@ from bp_zoo.attention.registry import zoo_block
     title="gather-excite",
     summary="x · σ(MLP(ReLU(BN(D x)))), with D a depthwise kernel as large as the map.",
     paper="Hu and others, Gather-Excite: Exploiting Feature Context in Convolutional Neural Networks, NeurIPS 2018",
+    kind=Kind.CHANNELS,
     placement=BRANCH,
 )
 class GatherExcite(SizedAttention):

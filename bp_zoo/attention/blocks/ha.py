@@ -9,7 +9,7 @@ from bp_zoo.attention.base import Attention
 from bp_zoo.attention.layers import conv_norm_relu, reduced, through, zero
 from bp_zoo.attention.placements import BRANCH
 from bp_zoo.attention.pooling import global_mean
-from bp_zoo.attention.registry import zoo_block
+from bp_zoo.attention.registry import Kind, zoo_block
 
 
 @zoo_block(
@@ -17,6 +17,7 @@ from bp_zoo.attention.registry import zoo_block
     title="harmonious attention's soft part",
     summary="x · σ(conv(spatial map · channel vector)).",
     paper="Li, Zhu and Gong, Harmonious Attention Network for Person Re-Identification, CVPR 2018",
+    kind=Kind.BOTH,
     placement=BRANCH,
     adapted=True,
 )

@@ -11,7 +11,7 @@ from bp_zoo.attention.blocks.cbam import ConvolutionalBlockAttention
 from bp_zoo.attention.blocks.se import SqueezeExcitation
 from bp_zoo.attention.layers import zero
 from bp_zoo.attention.placements import BRANCH
-from bp_zoo.attention.registry import zoo_block
+from bp_zoo.attention.registry import Kind, zoo_block
 from bp_zoo.attention.spatial import max_and_mean
 
 
@@ -29,6 +29,7 @@ def twice_separable(inputs: int, outputs: int) -> nn.Sequential:
     title="auto-learned attention",
     summary="A searched graph of gates over four groups of channels, added to x, then SE.",
     paper="Ma, Zhang, Xia and Tao, Auto Learning Attention, NeurIPS 2020",
+    kind=Kind.BOTH,
     placement=BRANCH,
 )
 class HighOrderGroupAttention(Attention):

@@ -6,7 +6,7 @@ from torch import Tensor, nn
 from bp_zoo.attention.base import Attention
 from bp_zoo.attention.layers import zero
 from bp_zoo.attention.placements import MIDDLE
-from bp_zoo.attention.registry import zoo_block
+from bp_zoo.attention.registry import Kind, zoo_block
 
 
 @zoo_block(
@@ -14,6 +14,7 @@ from bp_zoo.attention.registry import zoo_block
     title="non-local blocks",
     summary="x + BN(W softmax(θ·φ / √width) g).",
     paper="Wang, Girshick, Gupta and He, Non-local Neural Networks, CVPR 2018",
+    kind=Kind.PAIRS,
     placement=MIDDLE,
 )
 class NonLocal(Attention):

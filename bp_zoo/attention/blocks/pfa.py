@@ -8,7 +8,7 @@ from bp_zoo.attention.base import Attention
 from bp_zoo.attention.blocks.se import SqueezeExcitation
 from bp_zoo.attention.layers import conv_norm_relu
 from bp_zoo.attention.placements import BRANCH
-from bp_zoo.attention.registry import zoo_block
+from bp_zoo.attention.registry import Kind, zoo_block
 from bp_zoo.attention.spatial import scale_pixels
 
 
@@ -17,6 +17,7 @@ from bp_zoo.attention.spatial import scale_pixels
     title="pyramid feature attention",
     summary="SE, then the spatial gate of two paths of 1x9 and 9x1 convolutions.",
     paper="Zhao and Wu, Pyramid Feature Attention Network for Saliency Detection, CVPR 2019",
+    kind=Kind.BOTH,
     placement=BRANCH,
     adapted=True,
 )

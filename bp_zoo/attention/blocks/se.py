@@ -7,7 +7,7 @@ from bp_zoo.attention.bp_poolings import POOLINGS
 from bp_zoo.attention.layers import Excitation
 from bp_zoo.attention.placements import BRANCH
 from bp_zoo.attention.pooling import scale_channels
-from bp_zoo.attention.registry import zoo_block
+from bp_zoo.attention.registry import Kind, zoo_block
 
 
 @zoo_block(
@@ -15,6 +15,7 @@ from bp_zoo.attention.registry import zoo_block
     title="squeeze and excitation",
     summary="It gates the channels with a narrow two-layer network of their means.",
     paper="Hu, Shen and Sun, Squeeze-and-Excitation Networks, CVPR 2018",
+    kind=Kind.CHANNELS,
     placement=BRANCH,
 )
 class SqueezeExcitation(Attention):

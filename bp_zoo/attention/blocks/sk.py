@@ -8,7 +8,7 @@ from bp_zoo.attention.base import Replacement, Site
 from bp_zoo.attention.layers import pooled_norm, reduced
 from bp_zoo.attention.placements import CONV
 from bp_zoo.attention.pooling import global_mean, scale_channels
-from bp_zoo.attention.registry import zoo_block
+from bp_zoo.attention.registry import Kind, zoo_block
 
 
 @zoo_block(
@@ -16,6 +16,7 @@ from bp_zoo.attention.registry import zoo_block
     title="selective kernels",
     summary="An ordinary and a grouped 3x3 branch, mixed by a softmax for each channel.",
     paper="Li, Wang, Hu and Yang, Selective Kernel Networks, CVPR 2019",
+    kind=Kind.KERNELS,
     placement=CONV,
 )
 class SelectiveKernel(Replacement):

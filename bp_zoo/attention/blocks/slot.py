@@ -8,7 +8,8 @@ from torch import Tensor, nn
 from bp_zoo.attention.base import Head
 from bp_zoo.attention.placements import HEAD
 from bp_zoo.attention.pooling import widened
-from bp_zoo.attention.registry import zoo_block
+from bp_zoo.attention.positions import coordinates
+from bp_zoo.attention.registry import Kind, zoo_block
 
 WIDTH, SLOTS = 64, 4
 
@@ -18,6 +19,7 @@ WIDTH, SLOTS = 64, 4
     title="slot attention",
     summary="Four slots compete for the positions over three rounds, and are joined.",
     paper="Locatello and others, Object-Centric Learning with Slot Attention, NeurIPS 2020",
+    kind=Kind.POOLING,
     placement=HEAD,
     adapted=True,
 )
@@ -39,9 +41,7 @@ class SlotPooling(Head):
         self.out = nn.Linear(SLOTS * WIDTH, channels)
 
     def forward(self, x: Tensor) -> Tensor:
-        down, across = [torch.arange(n, dtype=widened(self.mean).dtype, device=x.device) for n in x.shape[2:]]
-        down, across = [steps / steps[-1].clamp(min=1) for steps in (down, across)]
-        grid = torch.stack(torch.meshgrid(down, across, indexing="ij"), 2).flatten(0, 1).to(x.dtype)
+        grid = coordinates(x).to(x.dtype)
         inputs = self.input_norm(self.embed(x.flatten(2).mT) + self.place(torch.cat([grid, 1 - grid], 1)))
         key, value = self.key(inputs), self.value(inputs)
         slots = self.mean.expand(x.shape[0], -1, -1)

@@ -7,7 +7,7 @@ from bp_zoo.attention.base import Attention
 from bp_zoo.attention.layers import Excitation
 from bp_zoo.attention.placements import BRANCH
 from bp_zoo.attention.pooling import scale_channels, widened
-from bp_zoo.attention.registry import zoo_block
+from bp_zoo.attention.registry import Kind, zoo_block
 
 
 @zoo_block(
@@ -15,6 +15,7 @@ from bp_zoo.attention.registry import zoo_block
     title="second-order channel attention",
     summary="x · σ(MLP(row means of the square root of the channels' covariance)).",
     paper="Dai and others, Second-order Attention Network for Single Image Super-Resolution, CVPR 2019",
+    kind=Kind.CHANNELS,
     placement=BRANCH,
     adapted=True,
 )

@@ -7,7 +7,7 @@ from bp_zoo.attention.base import Replacement, Site, even
 from bp_zoo.attention.layers import normalised
 from bp_zoo.attention.placements import CONV
 from bp_zoo.attention.pooling import global_mean, scale_channels
-from bp_zoo.attention.registry import zoo_block
+from bp_zoo.attention.registry import Kind, zoo_block
 
 
 @zoo_block(
@@ -15,6 +15,7 @@ from bp_zoo.attention.registry import zoo_block
     title="split attention",
     summary="The two groups of a 3x3 convolution, mixed by a softmax for each channel.",
     paper="Zhang and others, ResNeSt: Split-Attention Networks, CVPR Workshops 2022",
+    kind=Kind.KERNELS,
     placement=CONV,
 )
 class SplitAttention(Replacement):

@@ -6,8 +6,8 @@ from torch import Tensor, nn
 from bp_zoo.attention.base import Attention
 from bp_zoo.attention.layers import pooled_norm, zero
 from bp_zoo.attention.placements import BRANCH
-from bp_zoo.attention.pooling import scale_channels, wide_mean
-from bp_zoo.attention.registry import zoo_block
+from bp_zoo.attention.pooling import roomy, scale_channels, unbiased, wide_mean
+from bp_zoo.attention.registry import Kind, zoo_block
 
 torch.fx.wrap("pooled_norm")  # it branches on its input, so FX must take it whole
 
@@ -18,15 +18,12 @@ def style(x: Tensor) -> tuple[Tensor, Tensor]:
 
     A 1x1 map has variance 0, where the authors' block gives NaN.
     """
-    if x.dtype == torch.float16:  # its squares overflow from 256 up
-        x = x.float()
-    positions = x.shape[2] * x.shape[3]
-    mean = wide_mean(x)
+    mean = wide_mean(x := roomy(x))
     # Any constant shift leaves a variance alone. One near the mean keeps it precise, and needs no gradient.
     shift = mean.detach().to(x.dtype)
     shifted = x - shift[:, None, None, :].repeat(1, 1, x.shape[3], 1).permute(0, 3, 1, 2)
     variance = (wide_mean(shifted * shifted) - (mean - shift).square()).clamp(min=0)
-    return mean, (variance * (positions / torch.sym_max(positions - 1, 1)) + 1e-5).sqrt()
+    return mean, (unbiased(variance, x) + 1e-5).sqrt()
 
 
 @zoo_block(
@@ -34,6 +31,7 @@ def style(x: Tensor) -> tuple[Tensor, Tensor]:
     title="style-based recalibration",
     summary="It gates each channel by a weighted sum of its own mean and deviation.",
     paper="Lee, Kim and Nam, SRM: A Style-based Recalibration Module for Convolutional Neural Networks, ICCV 2019",
+    kind=Kind.CHANNELS,
     placement=BRANCH,
 )
 class StyleRecalibration(Attention):

@@ -6,7 +6,7 @@ from torch import Tensor, nn
 from bp_zoo.attention.base import Attention
 from bp_zoo.attention.placements import BRANCH
 from bp_zoo.attention.pooling import scale_channels
-from bp_zoo.attention.registry import zoo_block
+from bp_zoo.attention.registry import Kind, zoo_block
 from bp_zoo.schema.model import STATIC
 
 
@@ -15,6 +15,7 @@ from bp_zoo.schema.model import STATIC
     title="a static gate (a control)",
     summary="It gates each channel by one learned number, the same for every image.",
     paper="bp-zoo's own control",
+    kind=Kind.CHANNELS,
     placement=BRANCH,
 )
 class StaticGate(Attention):

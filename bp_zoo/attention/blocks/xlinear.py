@@ -5,10 +5,10 @@ import math
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from bp_zoo.attention.base import Head
+from bp_zoo.attention.base import Head, Heads
 from bp_zoo.attention.placements import HEAD
 from bp_zoo.attention.pooling import global_mean
-from bp_zoo.attention.registry import zoo_block
+from bp_zoo.attention.registry import Kind, zoo_block
 
 
 class Projection(nn.Module):
@@ -27,6 +27,7 @@ class Projection(nn.Module):
     title="X-Linear attention",
     summary="A spatial softmax and a channel gate, from the product of the mean feature with each position.",
     paper="Pan, Yao, Li and Mei, X-Linear Attention Networks for Image Captioning, CVPR 2020",
+    kind=Kind.POOLING,
     placement=HEAD,
     adapted=True,
 )
@@ -46,3 +47,7 @@ class XLinearPooling(Head):
         joint = self.embed(self.query(mean) * self.key(positions)).relu()
         attended = (self.spatial(joint).softmax(1) * self.value(positions)).sum(1)
         return (self.channel(joint.mean(1)).sigmoid() * self.own_value(mean)[:, 0] * attended).flatten(1)
+
+    def heads(self) -> list[Heads]:
+        projections = (self.query, self.own_value, self.key, self.value)
+        return [Heads(self.key.norm.num_groups, [each.linear.weight for each in projections])]

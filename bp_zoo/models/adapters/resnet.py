@@ -11,11 +11,13 @@ from bp_zoo.attention import Attention, Replacement, Site
 from bp_zoo.attention.placements import Placement, Position
 from bp_zoo.models.adapters.base import Adapter, InsertionPoint
 from bp_zoo.models.adapters.resnet_head import install_head
+from bp_zoo.models.attached import attach_after, attach_to_input
 from bp_zoo.models.cifar import CifarResNet
 from bp_zoo.models.tracing import Example
 from bp_zoo.utils.errors import ZooError
 
 ResidualBlock = BasicBlock | Bottleneck
+CONVOLUTIONS = {"before_convs": ("conv1", "conv2", "conv3"), "before_conv2": ("conv2",), "after_conv2": ("conv2",)}
 
 
 class ResNetAdapter(Adapter):
@@ -23,8 +25,16 @@ class ResNetAdapter(Adapter):
         return isinstance(model, ResNet) and any(isinstance(module, ResidualBlock) for module in model.modules())
 
     def insertion_points(self, model: nn.Module, placement: Placement, example: Example) -> list[InsertionPoint]:
+        residuals = [(at, residual) for at, residual in _residual_blocks(model) if placement.where(at)]
+        if placement.kind in CONVOLUTIONS:
+            return [
+                _at_convolution(model, at, residual, conv, placement.kind != "after_conv2")
+                for at, residual in residuals
+                for conv in CONVOLUTIONS[placement.kind]
+                if hasattr(residual, conv)
+            ]
         point = {"branch": _on_branch, "conv": _as_convolution, "between": _after, "head": _as_head}[placement.kind]
-        return [point(model, at, residual) for at, residual in _residual_blocks(model) if placement.where(at)]
+        return [point(model, at, residual) for at, residual in residuals]
 
     def last_norm_scales(self, model: nn.Module) -> list[nn.Parameter]:
         residuals = [module for module in model.modules() if isinstance(module, ResidualBlock)]
@@ -64,6 +74,13 @@ def _on_branch(model: nn.Module, at: Position, residual: ResidualBlock) -> Inser
     norm = f"{_name(at)}.{_last_norm(residual)}"
     site = _output_site(model, at, residual, activated=False)
     return InsertionPoint(site, partial(setattr, residual, "se"), (f"{norm}.weight", f"{norm}.bias"))
+
+
+def _at_convolution(model: nn.Module, at: Position, residual: Any, name: str, is_before: bool) -> InsertionPoint:
+    conv, side = residual.get_submodule(name), _output_site(model, at, residual, activated=False).side
+    site = Site(conv.in_channels if is_before else conv.out_channels, side, stage=at.stage)
+    install = partial(attach_to_input if is_before else attach_after, conv)
+    return InsertionPoint(site, install, (f"{_name(at)}.{name}.weight",))
 
 
 def _as_convolution(model: nn.Module, at: Position, residual: ResidualBlock) -> InsertionPoint:

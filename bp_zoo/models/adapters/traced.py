@@ -34,7 +34,7 @@ def _point(spot: Spot, found: Map, stage: int) -> InsertionPoint:
 
 
 def _refuse_replacing(placement: Placement) -> None:
-    if placement.kind not in ("branch", "between"):
+    if placement.replaces:
         raise ZooError(f"this block goes {placement.description}, which only timm's plain ResNets allow")
 
 
@@ -55,7 +55,7 @@ def _unit_points(
         side = maps[unit].side
         at = Position(sides.index(side), seen[side], len(sides), depths[side])
         seen[side] += 1
-        spots = branches[unit] if placement.kind == "branch" else [after(unit)]
+        spots = [after(unit)] if placement.kind == "between" else branches[unit]
         points += [_point(s, maps[s.watched], at.stage) for s in spots if placement.where(at) and s.watched in maps]
     return points
 
