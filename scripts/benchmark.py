@@ -4,7 +4,7 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from benchmarks import accuracy, checks, commands, reading, steps, wide
+from benchmarks import accuracy, blocks, checks, commands, reading, steps, wide
 from benchmarks.harness import Bench
 
 from bp_zoo.utils.machine import best_device, cores, hardware, versions
@@ -17,6 +17,8 @@ PARTS = {
         checks.replaying,
         checks.sharing,
         steps.overhead,
+        blocks.block_steps,
+        blocks.large_maps,
         commands.cifar_training,
         commands.jpeg_training,
         commands.scoring,

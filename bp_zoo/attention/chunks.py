@@ -7,7 +7,11 @@ ROUNDS = 4
 
 
 def _rows(x: Tensor, order: Tensor) -> Tensor:
-    return x.gather(2, order[..., None].expand(-1, -1, -1, x.shape[3]))
+    if not x.is_cpu or torch.compiler.is_compiling():
+        return x.gather(2, order[..., None].expand(-1, -1, -1, x.shape[3]))
+    # A CPU copies whole rows several times faster than it gathers their values.
+    starts = torch.arange(0, x.shape[:3].numel(), x.shape[2]).view(*x.shape[:2], 1)
+    return x.flatten(0, 2).index_select(0, (starts + order).flatten()).unflatten(0, order.shape)
 
 
 def attend_in_chunks(
@@ -23,7 +27,9 @@ def attend_in_chunks(
     # A spare chunk keeps the exporter from treating a count of one as a case of its own.
     chunks = torch.arange(count + torch.compiler.is_exporting(), device=query.device)
     slots = chunks[:, None] * size + torch.arange(size, device=query.device)
-    query_order, key_order = [each.sort(dim=2, stable=True).indices for each in hashes]
+    # ONNX's sort is stable, but the exporter does not know torch's option for that.
+    stable = {} if torch.compiler.is_exporting() else {"stable": True}
+    query_order, key_order = [each.sort(dim=2, **stable).indices for each in hashes]
 
     def cut(x: Tensor, order: Tensor) -> Tensor:
         filled = order[:, :, slots.flatten().clamp(max=positions - 1)]

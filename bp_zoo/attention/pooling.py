@@ -1,6 +1,7 @@
 """Global poolings: from a map (batch, channels, height, width) to one number for each channel."""
 
 from contextlib import AbstractContextManager, nullcontext
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -41,7 +42,8 @@ def centred(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
 def unbiased(variance: Tensor, x: Tensor) -> Tensor:
     """Correct a variance over the positions of the map x. That of a 1x1 map stays 0."""
     positions = x.shape[2] * x.shape[3]
-    return variance * (positions / torch.sym_max(positions - 1, 1))
+    factor: Any = positions / torch.sym_max(positions - 1, 1)
+    return variance * factor
 
 
 def attention_pool(x: Tensor, weights: Tensor) -> Tensor:

@@ -47,4 +47,7 @@ class CifarResNet(ResNet):
         return super().forward_intermediates(x, self.levels(indices), *args, **kwargs)
 
     def prune_intermediate_layers(self, indices: int | list[int] = 1, *args: Any, **kwargs: Any) -> list[int]:
-        return super().prune_intermediate_layers(self.levels(indices), *args, **kwargs)
+        levels = self.levels(indices)
+        # timm drops the head unless its own last level is kept.
+        super().prune_intermediate_layers([4] if max(levels) == len(self.feature_info) - 1 else levels, *args, **kwargs)
+        return levels

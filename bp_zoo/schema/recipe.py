@@ -57,6 +57,7 @@ class Recipe(Settings):
     interpolation: Literal["bilinear", "bicubic"] | None = None
     normalize: Literal["model", "data"] = "model"
 
+    rare_class_margin: bool = False
     label_smoothing: Share = 0.0
     mixup: float = Field(0.0, ge=0)
     cutmix: float = Field(0.0, ge=0)

@@ -5,8 +5,10 @@ from contextlib import nullcontext
 from itertools import chain
 from typing import Any
 
+import numpy as np
 import torch
 from accelerate import Accelerator
+from numpy.typing import NDArray
 from timm.utils import ModelEmaV3
 from torch import Tensor
 
@@ -50,6 +52,7 @@ class Learner:
             and self.task.is_replayable
             and is_replayable(model)
         )
+        self.margins: Tensor | None = None
         self.train_at(None)
         if device.type == "cuda":
             # A graph draws from the state that it was recorded with, so runs that share a card each need their own.
@@ -60,6 +63,15 @@ class Learner:
     def reported(self) -> Any:
         """The model that is scored and exported."""
         return self.ema.module if self.ema else self.model
+
+    def favour_rare_classes(self, labels: NDArray[np.int64]) -> None:
+        """Have a class with under half the images of the largest win by a margin in training (Menon and others, 2021).
+
+        The margin is the logarithm of that shortfall. Fine-tuning would otherwise drift towards the common classes.
+        """
+        counts = np.bincount(labels, minlength=self.model.num_classes)
+        margins = np.log(np.maximum(counts.max() / 2 / np.where(counts, counts, np.inf), 1))
+        self.margins = upload(margins.astype(np.float32), self.device)
 
     def train_at(self, size: int | None) -> None:
         """Resize the images of the coming steps to `size`, or leave them as they come. This frees any CUDA graph."""
@@ -93,7 +105,10 @@ class Learner:
 
     def _forward(self, images: Tensor, network: Callable[[Tensor], Tensor] | None = None) -> Tensor:
         with computing_in(self.precision, images.device), CpuOperators() if images.is_cpu else nullcontext():
-            return (self.parallel if network is None else network)(images).float()
+            if network is not None:
+                return network(images).float()
+            logits = self.parallel(images).float()
+        return logits if self.margins is None else logits - self.margins
 
     def _backward(self, step: int, micro_batches: list[MicroBatch], batch_size: int) -> Tensor:
         self.parallel.train()

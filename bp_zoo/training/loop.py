@@ -41,6 +41,8 @@ class Loop:
         self.positions = split_batch(self.batches.batch_size, processes * accumulate)[rank::processes]
         self.scorer = Scorer(plan, transform, self.accelerator, self.device, readers)
         self.saved = time.monotonic()
+        if recipe.rare_class_margin:
+            learner.favour_rare_classes(images.train.labels)
 
     def run(self, folder: RunFolder, stop: threading.Event) -> Progress:
         """Train from the folder's checkpoint to the end."""
@@ -50,6 +52,8 @@ class Loop:
             self._say(f"resuming at step {state.step:,} of {self.steps:,}")
         elif self.plan.probes:
             state.probe = self.scorer.probe(self.learner.model)
+            if self.learner.margins is not None:  # so that the first training logits are the probe's
+                self.learner.model.get_classifier().bias.detach().add_(self.learner.margins)
             self.learner.reported.load_state_dict(self.learner.model.state_dict())
             self._say(f"the linear probe, from which training starts: top-1 {state.probe['top1']:.2f}")
         del tensors

@@ -127,9 +127,7 @@ def xslot(w, x):
     waves = [(np.cos if i % 2 else np.sin)(2 * np.pi * u / 1e4 ** (i // 2 / 16)) for u in turns for i in range(32)]
     keys, slots = linear(w, "key.4", relu(linear(w, "key.2", relu(linear(w, "key.0", features + waves))))), w["slots"].T
     for _ in range(3):
-        d = slots.T @ keys / 8
-        sums = d.sum(1, keepdims=True)
-        update = features @ expit(d / (sums + np.copysign(1e-3, sums)) * d.sum() * 10 / len(d)).T / 64
+        update = features @ expit(keys.T @ slots / 8) / 64
         slots = gru(w, update, slots)
     return norm(w, update.sum(0) / x[0].size)
 

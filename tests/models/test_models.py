@@ -103,6 +103,7 @@ def test_features(name, channels, reductions):
     assert [each.shape for each in model.forward_intermediates(x)[1]] == shapes
     for indices in (2, [-2, -1]):
         assert [each.shape for each in model.forward_intermediates(x, indices, intermediates_only=True)] == shapes[-2:]
+    assert model.prune_intermediate_layers([-1], prune_head=False) == [len(shapes) - 1] and model(x).ndim == 2
     model.prune_intermediate_layers([-2])
     assert model(x).shape == shapes[-2]
 

@@ -1,14 +1,17 @@
 """Fine-tuning from the linear probe."""
 
+import numpy as np
 import pytest
 import timm
 import torch
+from accelerate import Accelerator
 from safetensors.torch import load_file
 from sklearn.linear_model import LogisticRegression
 
 import bp_zoo
 from bp_zoo.attention import BLOCKS
 from bp_zoo.training import probe
+from bp_zoo.training.learner import Learner
 from bp_zoo.training.optimizers import make_optimizers
 from bp_zoo.training.recipe import load_recipe
 from tests.support import TINY_RECIPE, class_folders, write
@@ -42,3 +45,13 @@ def test_every_graft_gets_a_rate_for_each_parameter(block):
     model = timm.create_model(f"cifar_resnet20_{block}", layers=(1, 1, 1))
     groups = make_optimizers(model, load_recipe("finetune"), "fp32")[0].param_groups
     assert {p for group in groups for p in group["params"]} == {p for p in model.parameters() if p.requires_grad}
+
+
+def test_only_classes_with_under_half_the_largest_get_a_margin():
+    model, recipe = timm.create_model("cifar_resnet20", layers=(1, 1, 1), num_classes=4), load_recipe("finetune")
+    learner = Learner(model, recipe, 0, Accelerator(cpu=True), torch.device("cpu"), "fp32")
+    learner.favour_rare_classes(np.repeat([0, 1, 2], [80, 41, 10]))
+    for parameter in model.fc.parameters():
+        parameter.detach().zero_()
+    loss = learner.step(0, 0, [(torch.zeros(2, 32, 32, 3, dtype=torch.uint8), torch.tensor([0, 2]))], 2)[0]
+    assert loss.item() == pytest.approx(-np.log(1 / 3.25) - np.log(0.25 / 3.25), abs=1e-5)

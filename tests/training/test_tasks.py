@@ -170,7 +170,8 @@ from bp_zoo.training.learner import Learner
 
 def step(learner, *arguments, real=Learner.step):
     totals = real(learner, *arguments)
-    first, second = learner.accelerator.gather(torch.cat([p.detach().flatten() for p in learner.model.parameters()])[None])
+    weights = torch.cat([p.detach().flatten() for p in learner.model.parameters()])
+    first, second = learner.accelerator.gather(weights[None])
     assert torch.equal(first, second)
     return totals
 

@@ -66,7 +66,6 @@ class AxisAttention(nn.Module):
         self.project = nn.Sequential(nn.Conv2d(inputs, 2 * channels, 1, bias=False), nn.BatchNorm2d(2 * channels))
         self.offsets = nn.Parameter(torch.randn(2 * side - 1, 4 * half) * (2 * half) ** -0.5)
         self.logit_norm, self.output_norm = nn.BatchNorm2d(3 * self.head_count), nn.BatchNorm2d(2 * channels)
-        self.logit_norm.bias.requires_grad_(False)
 
     def scales(self, query: Tensor, key: Tensor, for_query: Tensor, for_key: Tensor) -> Tensor:
         """Return BN's factor for each term, (term, head). In training, BN also updates its running statistics."""

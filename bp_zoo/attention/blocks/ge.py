@@ -39,9 +39,8 @@ class GatherExcite(SizedAttention):
             nn.init.normal_(self.mlp.fc2.weight, std=0.01)
 
     def forward(self, x: Tensor) -> Tensor:
-        (height, width), kernel = x.shape[2:], self.kernel
+        (height, width), kernel = x.shape[2:], widened(self.kernel)
         if torch.compiler.is_exporting() or (height, width) != kernel.shape[1:]:
-            kernel = widened(kernel)
             down, across = overlaps(kernel.shape[1], height, kernel), overlaps(kernel.shape[1], width, kernel)
             with no_autocast(x):
                 kernel = down.mT @ kernel @ across

@@ -26,8 +26,8 @@ class SplitAttention(Replacement):
     def __init__(self, site: Site, *, dilate: bool = True) -> None:
         super().__init__()
         dilation = site.dilation if dilate else 1
-        spacing = {"stride": site.stride, "padding": dilation, "dilation": dilation}
-        self.layer = SplitAttn(even(site.inputs, self), site.channels, norm_layer=nn.BatchNorm2d, **spacing)
+        inputs = even(site.inputs, self)
+        self.layer = SplitAttn(inputs, site.channels, 3, site.stride, dilation, dilation, norm_layer=nn.BatchNorm2d)
         nn.init.kaiming_normal_(self.layer.conv.weight, mode="fan_out")
 
     def forward(self, x: Tensor) -> Tensor:

@@ -40,11 +40,12 @@ def sine_code(x: Tensor) -> Tensor:
     adapted=True,
 )
 class ExplainingSlots(Head):
-    """For three rounds: D = slots · keysᵀ / 8, each row scaled to the same sum; A = σ(D); a GRU takes A F / 64.
+    """For three rounds: A = σ(slots · keysᵀ / 8), and a GRU takes A F / 64.
 
     A slot's evidence is the sum of its last input, and the mean of A joins the loss, squared, to keep areas small.
     The authors have a slot for each class, whose evidence is its logit. Here there is one for each channel, and BN and
-    the model's classifier follow. Their common sum grows with the number of slots; ours is that of their ten.
+    the model's classifier follow. Their code also divides each slot's logits by their sum. That sum can be near
+    zero, and from scratch nothing was learned with it.
     """
 
     def __init__(self, channels: int) -> None:
@@ -54,13 +55,13 @@ class ExplainingSlots(Head):
         layers = [part for _ in range(3) for part in (nn.Linear(WIDTH, WIDTH), nn.ReLU())]
         self.key, self.gru = nn.Sequential(*layers[:-1]), nn.GRUCell(WIDTH, WIDTH)
         self.norm = nn.BatchNorm2d(channels)
+        for layer in self.key[::2]:  # with the default start, the keys of all positions are nearly the same
+            nn.init.kaiming_normal_(layer.get_parameter("weight"))
 
     def attention(self, slots: Tensor, keys: Tensor) -> Tensor:
         with no_autocast(keys):
             products = widened(slots) @ widened(keys).mT / math.sqrt(WIDTH)
-        sums = products.sum(2, keepdim=True)
-        safe = torch.where(sums < 0, sums - 1e-3, sums + 1e-3)
-        return (products * (10 * sums.mean(1, keepdim=True) / safe)).sigmoid().to(keys.dtype)
+        return products.sigmoid().to(keys.dtype)
 
     def forward(self, x: Tensor) -> Tensor:
         features = self.embed(x.flatten(2).mT).relu()
