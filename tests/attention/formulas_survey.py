@@ -122,14 +122,14 @@ def abn(w, x):
 
 
 def xslot(w, x):
-    features = relu(linear(w, "embed", flat(x)))
+    features = flat(conv_norm_relu(w, "embed", x))
     turns = (flat(np.indices(x.shape[1:])) + 1) / np.array(x.shape[1:])[:, None]
     waves = [(np.cos if i % 2 else np.sin)(2 * np.pi * u / 1e4 ** (i // 2 / 16)) for u in turns for i in range(32)]
     keys, slots = linear(w, "key.4", relu(linear(w, "key.2", relu(linear(w, "key.0", features + waves))))), w["slots"].T
     for _ in range(3):
         update = features @ expit(keys.T @ slots / 8) / 64
         slots = gru(w, update, slots)
-    return norm(w, update.sum(0) / x[0].size)
+    return norm(w, (update.sum(0) - update.sum(0).mean()) / x[0].size, eps=0.01)
 
 
 def with_waves(v, x):

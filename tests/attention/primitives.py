@@ -47,11 +47,11 @@ def conv(w, name, x, stride=1, dilation=1):
     )
 
 
-def norm(w, v, name="norm"):
+def norm(w, v, name="norm", eps=1e-5):
     mean, var, scale, shift = (
         along_first(w[f"{name}.{k}"], v) for k in ("running_mean", "running_var", "weight", "bias")
     )
-    return (v - mean) / np.sqrt(var + 1e-5) * scale + shift
+    return (v - mean) / np.sqrt(var + eps) * scale + shift
 
 
 def conv_norm_relu(w, name, x, **options):

@@ -14,7 +14,7 @@ from bp_zoo.attention.pooling import no_autocast, widened
 from bp_zoo.attention.registry import Kind, zoo_block
 from bp_zoo.attention.softmax import LOG2_E, numerators
 
-STAND_INS = 512  # of each sign: enough that BN's correction of a sample's variance is a thousandth
+STAND_INS = 4096  # values at most: enough that BN's correction of a sample's variance no longer matters
 
 
 def product_moments(a: Tensor, b: Tensor) -> Tensor:
@@ -74,12 +74,14 @@ class AxisAttention(nn.Module):
         if hasattr(norm, "momentum") and (norm.training or variance is None):  # a frozen BN has no momentum
             terms = [(query, key), (query.transpose(1, 3), for_query[None]), (key.transpose(1, 3), for_key[None])]
             mean, square = torch.cat([product_moments(a, b) for a, b in terms], 1)[:, :, None, None].unbind(0)
-            deviation = ((square - mean.square()).clamp(min=0) + 1e-8).sqrt()
+            deviation = (square - mean.square()).clamp(min=1e-8).sqrt()
             # BN is shown a small batch with the logits' mean and variance, so it acts as it is set to: in step with
             # other processes, with any momentum.
-            signs = torch.stack([mean.new_ones(STAND_INS), -mean.new_ones(STAND_INS)])[:, None, :, None]
-            outputs = norm((mean + deviation * signs).to(norm.weight.dtype))
-            return ((outputs * signs).mean((0, 2, 3)) / deviation.flatten()).view(3, -1)
+            count = max(2, min(STAND_INS, query.shape[1] * query.shape[3] * query.shape[3]))
+            steps = torch.linspace(-1, 1, count, dtype=mean.dtype, device=mean.device)[:, None]
+            steps = steps * steps.square().mean().rsqrt()
+            outputs = norm((mean + deviation * steps)[None].to(norm.weight.dtype))
+            return ((outputs * steps).mean((0, 2, 3)) / deviation.flatten()).view(3, -1)
         # The shift cancels. It is named all the same, since DDP waits for every parameter that needs a gradient.
         return (norm.weight * (widened(variance) + norm.eps).rsqrt() + 0 * norm.bias).view(3, -1)
 

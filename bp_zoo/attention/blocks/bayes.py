@@ -5,9 +5,7 @@ import math
 import torch
 from torch import Tensor
 
-from bp_zoo.attention.placements import (
-    FINAL_MAP,
-)
+from bp_zoo.attention.placements import FINAL_MAP
 from bp_zoo.attention.registry import Kind, zoo_block
 from bp_zoo.attention.residual import SequenceAttention
 

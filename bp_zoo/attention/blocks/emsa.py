@@ -7,17 +7,9 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from bp_zoo.attention.base import Attention, positive
-from bp_zoo.attention.layers import (
-    zero,
-)
-from bp_zoo.attention.placements import (
-    BRANCH,
-)
-from bp_zoo.attention.pooling import (
-    centred,
-    scale_channels,
-    wide_mean,
-)
+from bp_zoo.attention.layers import zero
+from bp_zoo.attention.placements import BRANCH
+from bp_zoo.attention.pooling import centred, scale_channels, wide_mean
 from bp_zoo.attention.registry import Kind, zoo_block
 
 

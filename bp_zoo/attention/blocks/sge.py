@@ -6,16 +6,8 @@ import torch
 from torch import Tensor, nn
 
 from bp_zoo.attention.base import Attention, positive
-from bp_zoo.attention.placements import (
-    BRANCH,
-)
-from bp_zoo.attention.pooling import (
-    centred,
-    global_mean,
-    roomy,
-    scale_channels,
-    unbiased,
-)
+from bp_zoo.attention.placements import BRANCH
+from bp_zoo.attention.pooling import centred, global_mean, roomy, scale_channels, unbiased
 from bp_zoo.attention.registry import Kind, zoo_block
 
 

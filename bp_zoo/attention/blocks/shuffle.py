@@ -6,13 +6,8 @@ import torch
 from torch import Tensor, nn
 
 from bp_zoo.attention.base import Attention, positive
-from bp_zoo.attention.placements import (
-    BRANCH,
-)
-from bp_zoo.attention.pooling import (
-    centred,
-    scale_channels,
-)
+from bp_zoo.attention.placements import BRANCH
+from bp_zoo.attention.pooling import centred, scale_channels
 from bp_zoo.attention.registry import Kind, zoo_block
 
 

@@ -7,12 +7,8 @@ from torch import Tensor
 
 from bp_zoo.attention.base import positive
 from bp_zoo.attention.chunks import ROUNDS, attend_in_chunks
-from bp_zoo.attention.placements import (
-    MIDDLE,
-)
-from bp_zoo.attention.pooling import (
-    widened,
-)
+from bp_zoo.attention.placements import MIDDLE
+from bp_zoo.attention.pooling import widened
 from bp_zoo.attention.registry import Kind, zoo_block
 from bp_zoo.attention.residual import SequenceAttention
 

@@ -8,12 +8,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from bp_zoo.attention.base import DEFAULT_SIDE, Site
-from bp_zoo.attention.placements import (
-    FINAL_MAP,
-)
-from bp_zoo.attention.pooling import (
-    roomy,
-)
+from bp_zoo.attention.placements import FINAL_MAP
+from bp_zoo.attention.pooling import roomy
 from bp_zoo.attention.registry import Kind, zoo_block
 from bp_zoo.attention.residual import Residual
 

@@ -5,17 +5,9 @@ import math
 import torch
 from torch import Tensor, nn
 
-from bp_zoo.attention.layers import (
-    overlaps,
-    reduced,
-)
-from bp_zoo.attention.placements import (
-    MIDDLE,
-)
-from bp_zoo.attention.pooling import (
-    no_autocast,
-    widened,
-)
+from bp_zoo.attention.layers import overlaps, reduced
+from bp_zoo.attention.placements import MIDDLE
+from bp_zoo.attention.pooling import no_autocast, widened
 from bp_zoo.attention.registry import Kind, zoo_block
 from bp_zoo.attention.residual import Residual
 
