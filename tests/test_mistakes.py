@@ -36,6 +36,7 @@ def test_an_option_that_is_a_number_is_read_as_one(text, value):
 
 
 def test_parameters_are_the_trainable_ones():
-    model = timm.create_model("cifar_resnet20_ema")
+    model = timm.create_model("cifar_resnet20")
+    model.layer1.requires_grad_(False)
     frozen = sum(p.numel() for p in model.parameters() if not p.requires_grad)
     assert frozen and cost(model, (3, 8, 8))["params"] == sum(p.numel() for p in model.parameters()) - frozen

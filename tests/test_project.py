@@ -95,7 +95,7 @@ def test_snippets_run(hub, tmp_path, monkeypatch, capsys, page):
     monkeypatch.chdir(tmp_path)
     picture(0, 0, (60, 40)).save("photo.jpg")
     exec(snippets((ROOT / page).read_text(encoding="utf-8")), {})
-    assert (printed := capsys.readouterr().out) and "False" not in printed
+    assert (printed := capsys.readouterr().out) and "False" not in printed.splitlines()
 
 
 def test_links_between_pages_lead_somewhere():

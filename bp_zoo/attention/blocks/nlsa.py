@@ -46,7 +46,8 @@ class NonLocalSparse(Attention):
         query, value = widened(self.match(x).flatten(2).mT), widened(self.value(x).flatten(2).mT)
         with no_autocast(x):
             key = query * query.square().sum(2, keepdim=True).clamp(min=5e-5**2).rsqrt()
-            buckets = self.buckets(query.detach())
+            # Within a bucket, positions keep their order, also where an exported sort is not stable.
+            buckets = self.buckets(query.detach()) * query.shape[1] + torch.arange(query.shape[1], device=x.device)
             found = attend_in_chunks(query, key, value, (buckets, buckets), self.chunk, neighbours=True)
         return x + (found / 10).to(x.dtype).mT.unflatten(2, x.shape[2:])
 
