@@ -15,6 +15,7 @@ from bp_zoo.analysis.summary import gates_died, reference
 from bp_zoo.analysis.verdict import Outcome, RunsBySeed, VariantResult
 from bp_zoo.models.resnet import ANY_MODEL, parts_of
 from bp_zoo.schema.data_options import DataOptions
+from bp_zoo.schema.model import architecture
 from bp_zoo.schema.row import Cells, Details, Figures, Row, TrainedRow
 from bp_zoo.schema.run import RunRecord
 from bp_zoo.schema.score import METRICS, ScoreRecord, Speed
@@ -137,7 +138,8 @@ def trained_row(result: VariantResult, outcome: Outcome, speeds: Speeds) -> Trai
         model, evidence = variant_name(first), "run records"
         options = [f"{key}={value!r}" for key, value in first["options"].items()]
         arguments = [f'"{first["architecture"]}"', f"num_classes={first['classes']}", *options]
-        if parts_of(first["architecture"])[1] != first["block"]:  # timm has no name for this pair
+        pair = architecture(first["backbone"], first["block"])
+        if first["architecture"] == pair and parts_of(pair)[1] != first["block"]:  # timm has no name for it
             arguments[:1] = [f'"{ANY_MODEL}"', f'backbone="{first["backbone"]}"', f'attention="{first["block"]}"']
     plain = next(iter(result.plain.values()), None)
     record: RunRecord = {**(shipped or first), "images": result.images}

@@ -230,4 +230,4 @@ def test_no_default_points_at_a_namespace_but_timms_and_the_pinned():
             assert timm.get_pretrained_cfg(f"{row['model']}.{tag}").hf_hub_id.startswith("timm/")
         for tag in row["trained"]:
             cfg = timm.get_pretrained_cfg(f"{row['model']}.{tag}")
-            assert cfg.file or len(cfg.hf_hub_id.partition("@")[2]) == 40
+            assert cfg.file or cfg.hf_hub_id.startswith("timm/") or len(cfg.hf_hub_id.partition("@")[2]) == 40
