@@ -124,7 +124,7 @@ def test_bn_can_be_estimated_again(name):
     torch.testing.assert_close(statistics(block), statistics(other))
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture
 def process_group():
     dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
     yield
