@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from bp_zoo.attention import Replacement
+from bp_zoo.attention import Head, Replacement
 from bp_zoo.models.insertion import attention_blocks
 from bp_zoo.schema.recipe import Recipe
 from bp_zoo.training.muon import Muon
@@ -33,7 +33,8 @@ def _main_optimizer(model: Any, recipe: Recipe, left_out: set[nn.Parameter]) -> 
     blocks = attention_blocks(model).values()
     peaks: dict[nn.Parameter, float] = {}
     if recipe.head_lr:
-        peaks |= dict.fromkeys(model.get_classifier().parameters(), recipe.head_lr)
+        heads = [model.get_classifier(), *(block for block in blocks if isinstance(block, Head))]
+        peaks |= {p: recipe.head_lr for head in heads for p in head.parameters()}
     if recipe.gate_lr:
         # Adam's step on a layer's output grows with its number of inputs, and would saturate the wide gates.
         peaks |= {p: recipe.gate_lr / math.sqrt(math.prod(p.shape[1:])) for block in blocks for p in block.parameters()}
