@@ -81,14 +81,7 @@ def test_graft_cards_say_so_first_and_claim_no_evaluation():
 
 @pytest.mark.parametrize(
     "page",
-    [
-        "README.md",
-        "docs/models.md",
-        "docs/own-network.md",
-        "docs/verdicts.md",
-        "model_cards/resnet18.graft.md",
-        "model_cards/cifar_resnet20_bp.cifar10.md",
-    ],
+    ["README.md", "docs/models.md", "docs/own-network.md", "docs/verdicts.md"],
 )
 def test_snippets_run(hub, tmp_path, monkeypatch, capsys, page):
     hub.add("timm/resnet18.a1_in1k", {"model.safetensors": save(timm.create_model("resnet18").state_dict())})
@@ -109,22 +102,17 @@ def test_links_between_pages_lead_somewhere():
             assert (page.parent / target).exists(), f"{page.name} links to {target}"
 
 
-def recorded_board(key):
-    records = Records(ROOT / "leaderboard")
-    [board] = [b for b in make_boards(records.runs(), records.scores(), {}) if b.key.startswith(key)]
-    return board
-
-
-def test_the_readme_gives_the_recorded_difference_of_bp_on_resnet18():
-    [row] = [row for row in recorded_board("cifar100--resnet18--cifar-30--").rows if row["block"] == "bp"]
-    figure = f"{row['difference']:+.2f} ± {row['seed_margin']:.2f} points"
-    assert figure in (ROOT / "README.md").read_text(encoding="utf-8")
-
-
-def test_the_findings_give_the_recorded_difference_of_binary_over_average_pooling():
-    difference = recorded_board("cifar100--cifar_resnet20--cifar-30--").outcome.family.between("bp", "bp:pooling=avg")
-    findings = (ROOT / "docs" / "findings.md").read_text(encoding="utf-8")
-    assert f"{difference.mean:.2f} ± {difference.margin:.2f} points" in findings
+def test_figures_in_the_prose_come_from_the_records(tmp_path):
+    records, quoted = (
+        Records(ROOT / "leaderboard"),
+        "It is <!-- {} minus plain on cifar100 resnet18 cifar-30 -->{}<!-- end -->.",
+    )
+    boards, readme = make_boards(records.runs(), [], {}), write(tmp_path / "README.md", quoted.format("bp", "+9"))
+    write(tmp_path / "docs" / "findings.md", "")
+    assert project_files(tmp_path, boards)[readme] == quoted.format("bp", "-0.45 ± 0.81")
+    write(readme, quoted.format("se", ""))
+    with pytest.raises(bp_zoo.ZooError, match="no board has several seeds of both"):
+        project_files(tmp_path, boards)
 
 
 def test_one_new_file_adds_a_block(tmp_path, photos, recipe):

@@ -43,6 +43,11 @@ class Board:
         return any(variant.ranked for variant in self.variants)
 
 
+def by_evidence(boards: Sequence[Board]) -> list[Board]:
+    """Return the boards, the most telling first: ranked ones, and among those, seeds before breadth."""
+    return sorted(boards, key=lambda board: (not board.ranked, -sum(row["seeds"] ** 2 for row in board.trained)))
+
+
 def make_boards(
     runs: Sequence[RunRecord], scores: Sequence[ScoreRecord], speeds: Speeds, metric: Metric = "top1"
 ) -> list[Board]:

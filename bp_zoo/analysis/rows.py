@@ -22,6 +22,7 @@ from bp_zoo.schema.score import METRICS, ScoreRecord, Speed
 from bp_zoo.utils.text import shared_name
 
 Z = 1.959964
+NO_WEIGHTS = "none"
 REFERENCES = {"linear_probe": "linear probe", "commonest_class": "commonest class"}
 Record = RunRecord | ScoreRecord
 Speeds = Mapping[str, Speed]  # by `speed_key`
@@ -148,7 +149,7 @@ def trained_row(result: VariantResult, outcome: Outcome, speeds: Speeds) -> Trai
         "model": model,
         "backbone": result.backbone,
         "block": result.block,
-        "weights": "trained",
+        "weights": "trained" if shipped else NO_WEIGHTS,
         "data": data_in_words(first),
         "recipe": first["recipe_name"],
         **_figures(record, result.mean("top1") or 0.0, result.mean("top5") or 0.0, "fp32", plain, speeds),

@@ -88,6 +88,8 @@ def _causes(outcome: Outcome) -> Iterator[str]:
 def _cautions(outcome: Outcome) -> Iterator[str]:
     if dead := [variant.block for variant in outcome.variants if gates_died(variant)]:
         yield f"Most gates ended constant in {', '.join(dead)}, so attention was hardly tested there"
+    if any(variant.block != PLAIN and not variant.live_gates for variant in outcome.variants):
+        yield "Not every block's gates were measured, and a block whose gates are constant is no test of attention"
     best = max(variant.mean(outcome.metric) or 0 for variant in outcome.variants)
     if (guess := reference(outcome, "commonest_class", outcome.metric)) is not None and best <= guess + 1e-3:
         yield f"No network is better than always guessing the commonest class ({guess:.2f})"

@@ -1,6 +1,5 @@
 """Boards as files: results.csv, README.md, index.html, LaTeX and the pictures."""
 
-import base64
 import csv
 from collections.abc import Sequence
 from pathlib import Path
@@ -9,9 +8,11 @@ import pandas as pd
 
 from bp_zoo.analysis.boards import Board
 from bp_zoo.reporting.classes import ClassTables
+from bp_zoo.reporting.page import Plots, as_page
 from bp_zoo.reporting.paper import as_latex, bibliography, method
-from bp_zoo.reporting.plots import draw
-from bp_zoo.reporting.tables import as_markdown, columns_of
+from bp_zoo.reporting.plots import draw_pictures
+from bp_zoo.reporting.scatter import scatters
+from bp_zoo.reporting.tables import as_markdown
 from bp_zoo.utils.files import write_text
 from bp_zoo.utils.text import markdown_table, render, spreadsheet
 
@@ -33,32 +34,29 @@ def write_report(
     folder: Path, boards: Sequence[Board], *, title: str, paper: bool = False, classes: ClassTables | None = None
 ) -> None:
     """Write the boards. With `paper`, the pooling paper's claims follow in a table of their own."""
-    pictures = {board.key: folder / "plots" / f"{board.key}.png" for board in boards if board.ranked}
-    for board in boards:
-        if board.key in pictures:
-            draw(board, pictures[board.key])
+    ranked = [board for board in boards if board.ranked]
+    plots = {board.key: Plots(draw_pictures(board, folder / "plots"), scatters(board)) for board in ranked}
     claims = list(csv.reader(PAPER.read_text().splitlines()))[1:] if paper else []
     by_class = classes.shown if classes else lambda _: []
-    shared = {"title": title, "boards": boards, "method": method, "by_class": by_class}
     texts = {
         "results.csv": _as_csv(as_frame(boards)),
         "README.md": render(
             "bp_zoo.reporting",
             "README.md",
-            **shared,
+            title=title,
+            boards=boards,
+            plots=plots,
+            method=method,
+            by_class=by_class,
             as_markdown=as_markdown,
             markdown_table=markdown_table,
             claims=claims and markdown_table(PAPER_HEADER, claims),
         ),
-        "index.html": render(
-            "bp_zoo.reporting",
-            "index.html",
-            **shared,
-            columns_of=columns_of,
-            pictures={key: base64.b64encode(path.read_bytes()).decode() for key, path in pictures.items()},
-        ),
+        "index.html": as_page(title, boards, plots, by_class),
     }
-    if ranked := [board for board in boards if board.ranked]:
+    for key, each in plots.items():
+        texts |= {f"plots/{key}--{cost.name}.svg": svg for cost, svg in each.scatters.items()}
+    if ranked:
         texts |= {"table.tex": "\n".join(map(as_latex, ranked)), "references.bib": bibliography(ranked)}
     if classes:
         texts |= {"recall.csv": _as_csv(classes.recall), "confusion.csv": _as_csv(classes.confusion)}

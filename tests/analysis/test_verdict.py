@@ -9,6 +9,7 @@ PLAIN = [90.1, 89.9, 90.0]
 
 def runs(images=10_000, **top1):
     shared = {"backbone": "net", "options": {}, "images": images, "recipe_name": "any", "data": {}, "macs": 1}
+    shared["gates"] = {"variation": {"a": 0.1}, "held_top1": None}
     return [
         shared | {"block": block, "seed": seed, "top1": value, "params": 0 if block == "plain" else len(block)}
         for block, values in top1.items()
@@ -72,6 +73,12 @@ def test_the_controls_say_where_a_gain_comes_from():
     assert "The gain of se needs the image: it is 2.00 above static, and its top-1 moves by -5.00 with" in text
     assert "The gain of eca may come from extra parameters" in text and "The gain of bp is not from attention" in text
     assert text.endswith("Most gates ended constant in bp, so attention was hardly tested there.")
+
+
+def test_a_verdict_on_unmeasured_gates_says_so():
+    records = runs(plain=PLAIN, bp=[90.0])
+    del records[-1]["gates"]
+    assert "Not every block's gates were measured" in said(records)
 
 
 def test_seeds_that_agree_on_one_image_prove_nothing():

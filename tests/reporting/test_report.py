@@ -1,12 +1,16 @@
-import pytest
+from itertools import combinations
+
+from hypothesis import example, given
+from hypothesis import strategies as st
 
 from bp_zoo.analysis.boards import make_boards
 from bp_zoo.attention import BLOCKS
 from bp_zoo.reporting.paper import bibtex
-from bp_zoo.reporting.plots import block_colours, pareto, with_several_seeds
 from bp_zoo.reporting.report import write_report
+from bp_zoo.reporting.scatter import WIDTH, Point, height_for, pareto, place_labels, with_several_seeds
+from bp_zoo.reporting.tables import COLUMNS
 from bp_zoo.training.run_folder import RunFolder
-from bp_zoo.utils.text import latex
+from bp_zoo.utils.text import latex, render
 
 
 def test_a_screening_says_that_it_does_not_rank_and_does_not(finished_run, tmp_path):
@@ -22,11 +26,28 @@ def test_a_screening_says_that_it_does_not_rank_and_does_not(finished_run, tmp_p
         assert "shows that a block learns, and does not rank it" in page and "plots/" not in page
 
 
-@pytest.mark.parametrize("others", [["eca", "bp:pooling=avg"], list(BLOCKS)])
-def test_no_two_rows_of_a_plot_share_a_colour(others):
-    colours = block_colours([{"block": block} for block in ("plain", "se", *others)])
-    assert len(set(colours.values())) == len(colours) and colours.keys() >= set(others)
-    assert colours["se"] == block_colours([{"block": "se"}])["se"]
+@given(st.lists(st.tuples(st.integers(14, 316), st.integers(14, 226), st.integers(2, 60)), min_size=1, max_size=60))
+@example([(14, 100, 8)] * 60)
+def test_labels_lie_within_the_plot_and_cover_no_point_or_other_label(marks):
+    points, names = [Point(x, y) for x, y, _ in marks], ["n" * length for *_, length in marks]
+    height = height_for(names)
+    labels = place_labels(points, names, height)
+    for label in labels:
+        assert label.width / 2 <= label.x <= WIDTH - label.width / 2 and 6 <= label.y <= height - 6
+        assert not any(abs(p.x - label.x) < label.width / 2 + 4 and abs(p.y - label.y) < 10 for p in points)
+    for a, b in combinations(labels, 2):
+        assert abs(a.x - b.x) >= (a.width + b.width) / 2 or abs(a.y - b.y) >= 14
+
+
+def test_a_label_with_room_stands_beside_its_point():
+    [label] = place_labels([Point(100, 100)], ["se"], 240)
+    assert label.y == 100 and abs(label.edge.x - 100) < 10
+
+
+def test_the_legend_explains_every_column():
+    legend = render("bp_zoo.reporting", "legend.txt").lower()
+    titles = [column.title.partition(" (")[0].removesuffix(" top-1").lower() for column in COLUMNS[1:]]
+    assert [title for title in titles if title not in legend] == []
 
 
 def test_only_rows_with_several_seeds_contend_for_the_pareto_front():
