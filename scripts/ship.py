@@ -14,14 +14,17 @@ from bp_zoo.models.folder import CONFIG, WEIGHTS
 from bp_zoo.schema.index import SHIPPED
 from bp_zoo.schema.model import PLAIN
 from bp_zoo.schema.run import RunRecord
+from bp_zoo.training.recipe import load_recipe
 from bp_zoo.training.run_folder import RunFolder, finished_runs
 from bp_zoo.utils.errors import ZooError
 from bp_zoo.utils.files import read_json, sha256, write_json, write_tensors
 
+RANKING = "cifar-fast"  # the recipe of the board of all blocks
 
-def ship(folder: RunFolder, index: Path = SHIPPED) -> str:
+
+def ship(folder: RunFolder, index: Path = SHIPPED, tag: str | None = None) -> str:
     """Put a run's weights into the package in fp16, scored as such, and return their name. A name ships once."""
-    weight = from_run(folder)
+    weight = from_run(folder, tag)
     run, file = weight.entry["run"], index / f"{weight.name}.safetensors"
     if run["dataset"] not in KNOWN:
         raise ZooError(f"shipped weights must be for one of {', '.join(KNOWN)}, which anyone can score them on")
@@ -49,14 +52,18 @@ def ship(folder: RunFolder, index: Path = SHIPPED) -> str:
     return weight.name
 
 
-def is_to_ship(run: RunRecord) -> bool:
-    is_default = run["seed"] == 0 and not run["options"]
-    return is_default and run["backbone"] == "cifar_resnet20" and run["block"] in (PLAIN, *PAPER_BLOCKS)
+def tag_of(run: RunRecord) -> str | None:
+    """Return the tag under which a run ships; None if it does not."""
+    if run["seed"] or run["options"] or run["backbone"] != "cifar_resnet20":
+        return None
+    if run["recipe_name"] == RANKING and run["recipe"]["epochs"] == load_recipe(RANKING).epochs:
+        return f"fast_{run['dataset']}"
+    return run["dataset"] if run["block"] in (PLAIN, *PAPER_BLOCKS) else None
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="a run or a comparison")
     for finished in finished_runs(parser.parse_args().folder):
-        if is_to_ship(finished.record()):
-            print(ship(finished))
+        if chosen := tag_of(finished.record()):
+            print(ship(finished, tag=chosen))

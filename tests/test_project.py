@@ -44,8 +44,9 @@ def test_the_page_of_blocks_is_not_stale():
 def test_shipped_weights_are_small_and_are_the_files_that_were_scored(hub):
     scores = {score["model"]: score for score in Records(ROOT / "leaderboard").scores()}
     variants = [architecture("cifar_resnet20", block) for block in (PLAIN, *PAPER_BLOCKS)]
-    assert set(SHIPPED_NAMES) == {f"{variant}.{data}" for variant in variants for data in ("cifar10", "cifar100")}
-    assert sum(file.stat().st_size for file in SHIPPED.iterdir()) < 12e6
+    longer = {f"{variant}.{data}" for variant in variants for data in ("cifar10", "cifar100")}
+    assert {name for name in SHIPPED_NAMES if not name.endswith(".fast_cifar100")} == longer
+    assert sum(file.stat().st_size for file in SHIPPED.iterdir()) < 44e6  # the wheel and the tree stay under 50 MB
     for name in SHIPPED_NAMES:
         assert sha256(SHIPPED / f"{name}.safetensors") == read_index()[name]["sha256"] == scores[name]["sha256"]
         model = timm.create_model(name, pretrained=True)

@@ -84,6 +84,13 @@ def _prefer_a_graft(name: str, pretrained: bool, options: Options, kwargs: dict[
             kwargs["pretrained_cfg"] = graft
 
 
+def _require_a_tag(name: str, kwargs: dict[str, Any]) -> None:
+    """Refuse a name that has no weights as it stands, but has some under a tag."""
+    tagged = [full for full in _index if full.startswith(f"{name}.")]
+    if tagged and not resolve_pretrained_cfg(name, kwargs.get("pretrained_cfg")).has_weights:
+        raise ZooError(f"{name} has no pretrained weights by default; name the ones you want: {some(tagged)}")
+
+
 def _create(name: str, backbone: str, block: str, pretrained: bool, kwargs: dict[str, Any]) -> nn.Module:
     defaults = {} if block == PLAIN else find_block(block, {}).options | {STAGES: None}
     options = {key: kwargs.pop(key) for key in defaults if key in kwargs}
@@ -92,6 +99,8 @@ def _create(name: str, backbone: str, block: str, pretrained: bool, kwargs: dict
         options[STAGES] = stage_numbers(options[STAGES])
     _prefer_a_graft(name, pretrained, options, kwargs)
     arguments = _trained_arguments(name, kwargs) if pretrained else None
+    if pretrained and arguments is None and not _overlaid(kwargs):
+        _require_a_tag(name, kwargs)
     if pretrained and arguments is None and block != PLAIN and not (BLOCKS[block].graftable or _overlaid(kwargs)):
         reason = f"it goes {BLOCKS[block].placement.description} and has no neutral start, so it cannot be grafted"
         raise ZooError(f"{name} has no pretrained weights: {reason}")
@@ -123,9 +132,10 @@ def _register(entrypoint: Callable[..., nn.Module], backbone: str, cfgs: dict[st
     name = entrypoint.__name__
     entries = {full: entry for full, entry in _index.items() if full.startswith(f"{name}.")}
     tagged: dict[str, Any] = {f"{name}.{tag}": cfg for tag, cfg in cfgs.items()}
-    # Publishing a weight must not change what the bare name means, unless that was asked for.
+    # Publishing or shipping a weight must not change what the bare name means, unless that was asked for.
     chosen = [full for full, entry in entries.items() if entry.get("default")]
-    shipped = [full for full in entries if local_file(full)]
+    usual = tags.untrained(backbone).num_classes
+    shipped = [full for full, entry in entries.items() if local_file(full) and entry["run"]["classes"] == usual]
     default = next(iter([*chosen, *tagged, *shipped]), f"{name}.")
     tagged |= {full: tags.trained(full, entry) for full, entry in entries.items()}
     tagged[f"{default}*"] = tagged.pop(default, None) or tags.untrained(backbone)

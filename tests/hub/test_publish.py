@@ -13,11 +13,12 @@ import bp_zoo
 from bp_zoo import ZooError
 from bp_zoo.data.labels import imagenet_classes
 from bp_zoo.hub.cards import licence_fields
+from bp_zoo.hub.weights import from_run
 from bp_zoo.models.names import load_model
 from bp_zoo.training.recipe import load_recipe
 from bp_zoo.training.run_folder import RunFolder
 from bp_zoo.utils.files import read_json, sha256, write_json
-from scripts.ship import ship
+from scripts.ship import ship, tag_of
 from tests.stand_in import READ_TOKEN, WRITE_TOKEN
 from tests.support import ROOT, class_folders, python, snippets
 
@@ -222,6 +223,33 @@ def test_shipping_records_the_fp16_file_and_happens_once(finished_run, tmp_path,
     assert ship(run, tmp_path) == name
     with pytest.raises(ZooError, match="already ships"):
         ship(as_cifar(with_other_weights(finished_run, tmp_path)), tmp_path)
+
+
+@pytest.mark.parametrize(
+    "changes, tag",
+    [
+        ({"block": "sk"}, "fast_cifar100"),
+        ({"recipe": {"epochs": 100}}, "cifar100"),
+        ({"recipe": {"epochs": 100}, "block": "sk"}, None),
+        ({"seed": 1}, None),
+        ({"options": {"pooling": "avg"}}, None),
+    ],
+)
+def test_which_runs_ship_and_under_which_tag(changes, tag):
+    run = {"backbone": "cifar_resnet20", "block": "bp", "options": {}, "seed": 0, "dataset": "cifar100"}
+    run |= {"recipe_name": "cifar-fast", "recipe": {"epochs": load_recipe("cifar-fast").epochs}}
+    assert tag_of(run | changes) == tag
+
+
+def test_a_shipped_weight_with_other_classes_leaves_the_bare_name_as_it_was(finished_run, index):
+    weight = from_run(RunFolder(finished_run), "three")
+    name = weight.name.replace("resnet20", "resnet56")
+    write_json(index / f"{name}.json", weight.entry)
+    shutil.copy(weight.file, index / f"{name}.safetensors")
+    code = "import timm, bp_zoo; print(timm.create_model('cifar_resnet56_bp').num_classes)\n"
+    code += "try: timm.create_model('cifar_resnet56_bp', pretrained=True)\nexcept bp_zoo.ZooError as e: print(e)"
+    classes, refusal = python("-c", code).splitlines()
+    assert classes == "10" and refusal.endswith(name)
 
 
 def test_no_default_points_at_a_namespace_but_timms_and_the_pinned():
