@@ -29,7 +29,7 @@ def backbones(hub):
     """Serve untrained stand-ins for those of timm's ResNets that a text loads."""
 
     def serve(text):
-        for backbone in set(re.findall(r'"(resnet\d+)', text)) if "pretrained=True" in text else ():
+        for backbone in set(re.findall(r'[" ](resnet\d+)\w*\.\w*a1_in1k', text)):
             hub.add(f"timm/{backbone}.a1_in1k", {"model.safetensors": save(timm.create_model(backbone).state_dict())})
 
     return serve
@@ -62,10 +62,8 @@ def test_a_cards_python_runs_and_its_recipe_is_the_runs(backbones, tmp_path, mon
 @pytest.mark.parametrize(
     "command", offered(r"(?:<code>|^    )(bp-zoo train [^<\n]*)", "\n".join([PAGE, *CARDS.values()]))
 )
-def test_a_training_command_runs_for_an_epoch_on_a_few_images(cli, photos, tmp_path, monkeypatch, command):
+def test_a_training_command_runs_for_an_epoch_on_a_few_images(cli, backbones, photos, tmp_path, monkeypatch, command):
     monkeypatch.chdir(tmp_path)
-    words = shlex.split(command)[1:]
-    for flag, value in (("--data", photos), ("--epochs", 1)):
-        words[words.index(flag) + 1] = value
-    code, out, error = cli(*words)
+    backbones(command)
+    code, out, error = cli(*shlex.split(command)[1:], "--data", photos, "--epochs", 1)  # the last of a flag counts
     assert code == 0 and out.startswith("top-1"), error
