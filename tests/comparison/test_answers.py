@@ -46,7 +46,7 @@ def invented(monkeypatch, finished_run):
         return {}
 
     monkeypatch.setattr(campaign.Campaign, "_train_here", train)
-    monkeypatch.setattr("bp_zoo.reporting.report.draw", lambda _, path: write(path, ""))
+    monkeypatch.setattr("bp_zoo.reporting.report.draw_pictures", lambda board, folder: {})
 
 
 def seeds_of(result):
