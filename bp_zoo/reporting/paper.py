@@ -57,6 +57,8 @@ def _training(board: Board) -> str:
     optimizer = f"{'SGD' if recipe.optimizer == 'sgd' else 'AdamW'} at a peak rate of {recipe.lr:g}"
     if recipe.muon_lr:
         optimizer += f", Muon at {recipe.muon_lr:g} for the convolutions"
+    if recipe.block_lr:
+        optimizer += f", a rate of {recipe.block_lr:g} for the blocks' matrices"
     if fold := first["data"].get("fold"):
         data = f"cross-validated on {fold['whole']}, stratified and with groups and copies kept together"
     else:

@@ -33,6 +33,7 @@ class Recipe(Settings):
     optimizer: Literal["sgd", "adamw"] = "sgd"
     head_lr: float | None = Field(None, gt=0)
     gate_lr: float | None = Field(None, gt=0)
+    block_lr: float | None = Field(None, gt=0)
     momentum: Share = 0.9
     nesterov: bool = False
     weight_decay: float = Field(0.0, ge=0)
@@ -69,6 +70,8 @@ class Recipe(Settings):
             raise ValueError("milestones go with schedule = 'step', and it needs them")
         if self.nesterov and not (self.optimizer == "sgd" and self.momentum):
             raise ValueError("nesterov needs optimizer = 'sgd' and a momentum")
+        if self.block_lr and self.gate_lr:
+            raise ValueError("block_lr and gate_lr both set the blocks' rate; give one")
         if self.mixes and self.batch_size % 2:
             raise ValueError("mixup and cutmix need an even batch_size")
         if bool(self.teacher) != (self.task == "distillation"):

@@ -40,12 +40,18 @@ def _main_optimizer(model: Any, recipe: Recipe, left_out: set[nn.Parameter]) -> 
         peaks |= {p: recipe.gate_lr / math.sqrt(math.prod(p.shape[1:])) for block in blocks for p in block.parameters()}
         # Behind a sigmoid, inputs vary a quarter as much.
         peaks |= {matrix: 4 * peaks[matrix] for block in blocks for matrix in block.offset_fed()}
+    decays: dict[nn.Parameter, float] = {}
+    if recipe.block_lr:
+        matrices = [p for block in blocks if not isinstance(block, Head) for p in block.parameters() if p.ndim > 1]
+        peaks |= dict.fromkeys(matrices, recipe.block_lr)
+        # Decay is multiplied by the rate, and must not shrink these weights faster than any other.
+        decays |= dict.fromkeys(matrices, recipe.weight_decay * recipe.lr / recipe.block_lr)
     exempt = {p for block in blocks for p in (block.undecayed() if recipe.decay_blocks else block.parameters())}
     grouped = defaultdict(list)
     for p in model.parameters():
-        decays = p not in exempt and (recipe.decay_norms or p.ndim > 1)
+        is_decayed = p not in exempt and (recipe.decay_norms or p.ndim > 1)
         if p.requires_grad and p not in left_out:
-            grouped[peaks.get(p, recipe.lr), recipe.weight_decay if decays else 0.0].append(p)
+            grouped[peaks.get(p, recipe.lr), decays.get(p, recipe.weight_decay) if is_decayed else 0.0].append(p)
     groups = [{"params": params, "peak": peak, "weight_decay": decay} for (peak, decay), params in grouped.items()]
     if recipe.optimizer == "adamw":
         on_cuda = next(model.parameters()).is_cuda

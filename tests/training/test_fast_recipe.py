@@ -102,6 +102,33 @@ def test_weight_decay_alone_leaves_a_third_of_a_gates_weights(name, images, surv
     assert (np.exp(-shrinking) > 1 / 3) == survives
 
 
+def rates(block, **changes):
+    """Each parameter's peak rate and weight decay under cifar-fast; Muon's have no decay."""
+    model = timm.create_model(f"cifar_resnet20{block}", layers=(1, 1, 1))
+    groups = [
+        g for each in make_optimizers(model, load_recipe("cifar-fast", **changes), "fp32") for g in each.param_groups
+    ]
+    found = {p: (group["peak"], group.get("weight_decay", 0)) for group in groups for p in group["params"]}
+    return {name: found[p] for name, p in model.named_parameters()}
+
+
+def test_block_lr_is_for_the_matrices_of_blocks_alone_and_shrinks_them_no_faster():
+    assert rates("", block_lr=9.0) == rates("")
+    assert rates("_perceiver", block_lr=9.0) == rates("_perceiver")
+    faster, usual = rates("_bp", block_lr=3.0), rates("_bp", block_lr=0.3)
+    changed = {name: faster[name] for name in usual if faster[name] != pytest.approx(usual[name])}
+    assert {name.partition(".se.")[2] for name in changed} == {"fc1.weight", "fc2.weight", "pointwise.weight"}
+    assert all(found == pytest.approx((3.0, 1e-5)) for found in changed.values())
+    with pytest.raises(ZooError, match="give one"):
+        load_recipe("cifar-fast", gate_lr=0.1)
+
+
+def test_a_block_in_place_of_the_pooling_learns_at_the_classifiers_rate():
+    found = rates("_perceiver", head_lr=0.01)
+    at_head_rate = {name.partition(".")[0] for name, (peak, _) in found.items() if peak == 0.01}
+    assert at_head_rate == {"global_pool", "fc"}
+
+
 def test_a_folder_keeps_its_values_when_a_shipped_recipe_changes(tmp_path, photos):
     bp_zoo.train("cifar_resnet20", photos, tmp_path, recipe="digits", epochs=1)
     stored = read_json(tmp_path / "run.json")
