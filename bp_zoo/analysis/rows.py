@@ -16,13 +16,12 @@ from bp_zoo.analysis.verdict import Outcome, RunsBySeed, VariantResult
 from bp_zoo.models.resnet import ANY_MODEL, parts_of
 from bp_zoo.schema.data_options import DataOptions
 from bp_zoo.schema.model import architecture
-from bp_zoo.schema.row import Cells, Details, Figures, Row, TrainedRow
+from bp_zoo.schema.row import RECORDS_ONLY, Cells, Details, Figures, Row, TrainedRow
 from bp_zoo.schema.run import RunRecord
 from bp_zoo.schema.score import METRICS, ScoreRecord, Speed
 from bp_zoo.utils.text import shared_name
 
 Z = 1.959964
-NO_WEIGHTS = "none"
 REFERENCES = {"linear_probe": "linear probe", "commonest_class": "commonest class"}
 Record = RunRecord | ScoreRecord
 Speeds = Mapping[str, Speed]  # by `speed_key`
@@ -136,7 +135,7 @@ def trained_row(result: VariantResult, outcome: Outcome, speeds: Speeds) -> Trai
         model, evidence = shipped["weights"], f"seed {shipped['seed']} can be re-evaluated"
         arguments = [f'"{model}"', "pretrained=True"]
     else:
-        model, evidence = variant_name(first), "run records"
+        model, evidence = variant_name(first), RECORDS_ONLY
         options = [f"{key}={value!r}" for key, value in first["options"].items()]
         arguments = [f'"{first["architecture"]}"', f"num_classes={first['classes']}", *options]
         pair = architecture(first["backbone"], first["block"])
@@ -149,7 +148,7 @@ def trained_row(result: VariantResult, outcome: Outcome, speeds: Speeds) -> Trai
         "model": model,
         "backbone": result.backbone,
         "block": result.block,
-        "weights": "trained" if shipped else NO_WEIGHTS,
+        "weights": "trained",
         "data": data_in_words(first),
         "recipe": first["recipe_name"],
         **_figures(record, result.mean("top1") or 0.0, result.mean("top5") or 0.0, "fp32", plain, speeds),

@@ -6,12 +6,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from bp_zoo.analysis.boards import Board, by_evidence
-from bp_zoo.analysis.rows import NO_WEIGHTS
 from bp_zoo.attention import BLOCKS
 from bp_zoo.attention.registry import BlockInfo, Kind
 from bp_zoo.reporting.axes import Cost
 from bp_zoo.reporting.paper import method
-from bp_zoo.reporting.tables import Column, columns_of
+from bp_zoo.reporting.tables import NO_WEIGHTS, Column, columns_of, loaded_weights
 from bp_zoo.schema.row import Row
 from bp_zoo.utils.text import render
 
@@ -40,7 +39,7 @@ def _blocks(board: Board) -> dict[str, BlockInfo]:
 
 
 def _model_line(row: Row) -> str:
-    warning = "  # untrained: no weights are published" if row["weights"] == NO_WEIGHTS else ""
+    warning = "  # untrained: no weights are published" if loaded_weights(row) == NO_WEIGHTS else ""
     return f"import timm, bp_zoo; model = {row['create']}{warning}"
 
 
@@ -63,6 +62,7 @@ def as_page(title: str, boards: Sequence[Board], plots: Mapping[str, Plots], by_
         columns_of=_columns,
         blocks_of=_blocks,
         name_of=_name,
+        weights_of=loaded_weights,
         model_line=_model_line,
         layer_line=_layer_line,
         encoded=lambda path: base64.b64encode(path.read_bytes()).decode(),

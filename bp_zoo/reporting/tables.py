@@ -3,9 +3,11 @@
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from bp_zoo.schema.row import Cells, cell
+from bp_zoo.schema.row import RECORDS_ONLY, Cells, cell
 from bp_zoo.schema.score import METRICS, Metric
 from bp_zoo.utils.text import markdown_table
+
+NO_WEIGHTS = "none"
 
 
 class Column(NamedTuple):
@@ -46,6 +48,11 @@ def _verdict(row: Cells) -> str:
     return f"{verdict}; gates died" if cell(row, "gates_died") else verdict
 
 
+def loaded_weights(row: Cells) -> str:
+    """Return which weights the row's `create` line loads."""
+    return NO_WEIGHTS if cell(row, "evidence") == RECORDS_ONLY else str(cell(row, "weights"))
+
+
 COLUMNS = (
     _plain("Model", "model"),
     _accuracy("Top-1", "top1"),
@@ -66,7 +73,7 @@ COLUMNS = (
     _plain("Images/s", "images_per_second", ",.0f"),
     _plain("Latency (ms)", "latency_ms", ".2f"),
     _plain("Memory (MB)", "peak_mb", ",.0f"),
-    _plain("Weights", "weights"),
+    Column("Weights", "weights", loaded_weights),
     _plain("Evidence", "evidence"),
 )
 BRIEF = ("model", "params", "top1", "seeds", "difference", "seed_margin", "image_margin", "verdict", "live_gates")

@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from typing import Any, TypedDict
 
+RECORDS_ONLY = "run records"  # the evidence of a row whose weights were not kept
+
 
 class Figures(TypedDict):
     """What every row has."""
