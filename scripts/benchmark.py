@@ -4,7 +4,7 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from benchmarks import accuracy, blocks, checks, commands, reading, steps, wide
+from benchmarks import accuracy, blocks, checks, commands, profiles, reading, steps, wide
 from benchmarks.harness import Bench
 
 from bp_zoo.utils.machine import best_device, cores, hardware, versions
@@ -29,6 +29,7 @@ PARTS = {
         commands.memory,
         steps.limits,
         steps.block_limits,
+        profiles.profiles,
         wide.other_commands,
         reading.inspecting,
     )

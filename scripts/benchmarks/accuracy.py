@@ -1,8 +1,10 @@
 """Time to an accuracy: the default recipe for small images, against `cifar-30` and against timm's train.py."""
 
 import csv
-import re
+import math
+import tempfile
 from collections.abc import Iterator
+from pathlib import Path
 
 from benchmarks.commands import FAST, LOADER_CHOICES, write_class_folders
 from benchmarks.harness import Bench, Line, ours
@@ -11,8 +13,8 @@ from bp_zoo.training.recipe import load_recipe
 from bp_zoo.training.run_folder import RunFolder
 
 MODEL, DATA = "cifar_resnet20", "cifar100"
-STEPS = 60  # from which the time of train.py's epoch is estimated
 GOAL = 2  # train.py gets this many times our time
+TRIAL = 0.25  # of our epochs, over which its settings are compared
 TIMM_SETTINGS = {
     "Muon, rate 0.01": ["--opt", "muon", "--lr", 0.01, "--weight-decay", 0.1],
     "Muon, rate 0.003": ["--opt", "muon", "--lr", 0.003, "--weight-decay", 0.1],
@@ -41,27 +43,36 @@ def recipes(bench: Bench) -> Iterator[Line]:
 
 
 def time_to_accuracy(bench: Bench) -> Iterator[Line]:
-    """Each of train.py's schedules is as long as fits the time that the goal allows."""
-    seconds, top1 = _ours(bench, "cifar-fast")
+    """Try each of train.py's settings briefly, then give the best one as many epochs as fit the goal's time."""
     data, source = bench.scratch / "cifar100-files", open_source(DATA)
     for split, folder in (("train", "train"), ("test", "validation")):
         write_class_folders(source.read(split), data / folder)
     flags = ["--data-dir", data, "--model", MODEL, "--num-classes", 100, "-b", 128, "-j", LOADER_CHOICES[0]]
-    flags += ["--scale", 0.8, 1, "--color-jitter", 0, "--smoothing", 0, "--output", bench.scratch / "timm"]
+    flags += ["--scale", 0.8, 1, "--color-jitter", 0, "--smoothing", load_recipe("cifar-fast").label_smoothing]
     flags += ["--sched", "poly", "--decay-rate", 1, "--sched-on-updates"]  # a linear decay, as ours
     flags += ["--train-img-sizes", *sorted(set(load_recipe("cifar-fast").sizes)), "--val-interval", 10**6]
-    probe = bench.timms("train.py", FAST, *flags, "--epochs", 1, "--warmup-epochs", 0, "--train-steps-per-epoch", STEPS)
-    step = float(re.findall(r"Train: 0 .*?Time: .*?\(([\d.]+)s,", probe.output)[-1])
-    start, epoch = probe.seconds - STEPS * step, step * len(source.read("train")) / 128
-    epochs = max(2, round((GOAL * seconds - start) / epoch))
-    for number, (name, setting) in enumerate(TIMM_SETTINGS.items()):
-        length = ["--epochs", epochs, "--warmup-epochs", 1, "--train-size-schedule", "progressive"]
-        theirs = bench.timms("train.py", FAST, *flags, *setting, *length, "--experiment", number).seconds
-        with (bench.scratch / "timm" / str(number) / "summary.csv").open() as summary:
-            reached = float(list(csv.DictReader(summary))[-1]["eval_top1"])
-        yield Line(
-            f"Train {MODEL} on CIFAR-100: {epochs} epochs of train.py with {name}; ours {_epochs(bench, 'cifar-fast')}",
-            f"{reached:.2f} in {theirs:.0f} s",
-            f"{top1:.2f} in {seconds:.0f} s",
-            f"{'more' if reached < top1 else 'no more'} than {theirs / seconds:.2f}x",
-        )
+    one_step = ["--epochs", 1, "--warmup-epochs", 0, "--train-steps-per-epoch", 1]
+    start = bench.timms("train.py", FAST, *flags, *one_step, "--output", bench.scratch / "timm").seconds
+
+    def theirs(setting: str, length: int) -> tuple[float, float]:
+        """Return the whole command's seconds, and its top-1."""
+        output = Path(tempfile.mkdtemp(dir=bench.scratch))
+        schedule = ["--epochs", length, "--warmup-epochs", 1, "--train-size-schedule", "progressive"]
+        took = bench.timms("train.py", FAST, *flags, *TIMM_SETTINGS[setting], *schedule, "--output", output).seconds
+        with next(output.glob("*/summary.csv")).open() as summary:
+            return took, float(list(csv.DictReader(summary))[-1]["eval_top1"])
+
+    trials, short = {}, max(2, round(TRIAL * _epochs(bench, "cifar-fast")))
+    for setting in TIMM_SETTINGS:
+        took, reached = trials[setting] = theirs(setting, short)
+        yield Line(f"Trial: {short} epochs of train.py with {setting}", f"{reached:.2f} in {took:.0f} s", "", "")
+    best = max(trials, key=lambda setting: trials[setting][1])
+    seconds, top1 = _ours(bench, "cifar-fast")
+    epochs = max(2, math.ceil(short * (GOAL * seconds - start) / (trials[best][0] - start)))
+    took, reached = theirs(best, epochs)
+    yield Line(
+        f"Train {MODEL} on CIFAR-100: {epochs} epochs of train.py with {best}; ours {_epochs(bench, 'cifar-fast')}",
+        f"{reached:.2f} in {took:.0f} s",
+        f"{top1:.2f} in {seconds:.0f} s",
+        f"{'more' if reached < top1 else 'no more'} than {took / seconds:.2f}x",
+    )

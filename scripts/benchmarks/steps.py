@@ -23,6 +23,7 @@ CASES = (
     ("resnet18", 224, 64 if DEVICE == "cpu" else 256, 9),
     ("cifar_resnet20", 32, 128, 60),
 )  # image_size, batch, rounds
+TRAINED = (("cifar_resnet20_bp", 32, 128), ("cifar_resnet18_bp", 32, 128), ("resnet18_bp", 224, 32))
 
 
 def medians(actions: list[Callable[[], object]], rounds: int) -> list[float]:
@@ -82,24 +83,9 @@ def limits(bench: Bench) -> Iterator[Line]:
             f"{seconds:.0f} s",
             "",
         )
-    for name, image_size in (("cifar_resnet20_bp", 32), ("cifar_resnet18_bp", 32), ("resnet18_bp", 224)):
-        step = training_step(name, image_size, 128 if image_size == 32 else 32)
-        medians([step], 1)
-        with torch.profiler.profile() as profile:
-            medians([step], 1)
-        spent = {
-            e.key: e.self_cpu_time_total if DEVICE == "cpu" else e.self_device_time_total
-            for e in profile.key_averages()
-            if e.key.startswith("aten::")
-        }
-        share = sum(time for key, time in spent.items() if "conv" in key) / sum(spent.values())
+    for name, image_size, _ in TRAINED:
         rate = peaks[FAST] / 3 / macs(name, image_size)
-        yield Line(
-            f"Limit: training {name}, {FAST}",
-            f"{peaks[FAST] / 1e9:,.0f} GMAC/s",
-            f"{rate:,.0f}/s",
-            f"{share:.0%} of a step is convolutions",
-        )
+        yield Line(f"Limit: training {name}, {FAST}", f"{peaks[FAST] / 1e9:,.0f} GMAC/s", f"{rate:,.0f}/s", "")
 
 
 def block_limits(bench: Bench) -> Iterator[Line]:
