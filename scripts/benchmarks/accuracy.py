@@ -16,8 +16,8 @@ MODEL, DATA = "cifar_resnet20", "cifar100"
 GOAL = 2  # train.py gets this many times our time
 TRIAL = 0.25  # of our epochs, over which its settings are compared
 TIMM_SETTINGS = {
+    "Muon, rate 0.03": ["--opt", "muon", "--lr", 0.03, "--weight-decay", 0.1],
     "Muon, rate 0.01": ["--opt", "muon", "--lr", 0.01, "--weight-decay", 0.1],
-    "Muon, rate 0.003": ["--opt", "muon", "--lr", 0.003, "--weight-decay", 0.1],
     "SGD, rate 0.2": ["--opt", "nesterov", "--lr", 0.2, "--weight-decay", 5e-4, "--opt-kwargs", "fused=True"],
 }
 
