@@ -42,10 +42,11 @@ def _main_optimizer(model: Any, recipe: Recipe, left_out: set[nn.Parameter]) -> 
         peaks |= {matrix: 4 * peaks[matrix] for block in blocks for matrix in block.offset_fed()}
     decays: dict[nn.Parameter, float] = {}
     if recipe.block_lr:
-        matrices = [p for block in blocks if not isinstance(block, Head) for p in block.parameters() if p.ndim > 1]
-        peaks |= dict.fromkeys(matrices, recipe.block_lr)
-        # Decay is multiplied by the rate, and must not shrink these weights faster than any other.
-        decays |= dict.fromkeys(matrices, recipe.weight_decay * recipe.lr / recipe.block_lr)
+        for block in (block for block in blocks if not isinstance(block, Head)):
+            matrices, rate = [p for p in block.parameters() if p.ndim > 1], recipe.block_lr / block.fixed_gain()
+            peaks |= dict.fromkeys(matrices, rate)
+            # Decay is multiplied by the rate, and must not shrink these weights faster than any other.
+            decays |= dict.fromkeys(matrices, recipe.weight_decay * recipe.lr / rate)
     exempt = {p for block in blocks for p in (block.undecayed() if recipe.decay_blocks else block.parameters())}
     grouped = defaultdict(list)
     for p in model.parameters():

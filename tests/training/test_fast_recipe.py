@@ -123,6 +123,15 @@ def test_block_lr_is_for_the_matrices_of_blocks_alone_and_shrinks_them_no_faster
         load_recipe("cifar-fast", gate_lr=0.1)
 
 
+def test_a_blocks_fixed_gain_does_not_multiply_its_rate():
+    """FcaNet's logits are SE's times the side of its grid: 32, 16 and 8 by stage."""
+    se, fca = rates("_se"), rates("_fca")
+    for stage, side in enumerate((32, 16, 8), 1):
+        for matrix in ("fc1", "fc2"):
+            peak, decay = se[name := f"layer{stage}.0.se.mlp.{matrix}.weight"]
+            assert fca[name] == pytest.approx((peak / side, decay * side))
+
+
 def test_a_block_in_place_of_the_pooling_learns_at_the_classifiers_rate():
     found = rates("_perceiver", head_lr=0.01)
     at_head_rate = {name.partition(".")[0] for name, (peak, _) in found.items() if peak == 0.01}

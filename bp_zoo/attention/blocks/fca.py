@@ -66,3 +66,6 @@ class FrequencyChannelAttention(SizedAttention):
     def neutralise(self) -> float:
         self.mlp.silence(self.grid)
         return 0.5
+
+    def fixed_gain(self) -> float:
+        return self.grid
