@@ -15,7 +15,8 @@ from bp_zoo.schema.model import ModelSpec
 from bp_zoo.schema.score import ModelFacts
 from bp_zoo.utils.errors import ZooError
 from bp_zoo.utils.files import sha256
-from bp_zoo.utils.machine import choose_device, computing_in, memory_format
+from bp_zoo.utils.machine import choose_device, memory_format
+from bp_zoo.utils.stand_ins import scoring_in
 
 
 class Prediction(TypedDict):
@@ -54,7 +55,7 @@ class Classifier:
     @torch.inference_mode()
     def __call__(self, pixels: Tensor) -> Tensor:
         """Return the logits (batch, classes) of uint8 images (batch, height, width, channels)."""
-        with computing_in(self.precision, self.device):
+        with scoring_in(self.precision, self.device):
             return self.model(self.preprocessing.normalise(pixels)).float()
 
     def top_classes(self, pixels: Tensor, top: int) -> list[list[Prediction]]:

@@ -10,12 +10,17 @@ from torch import Tensor
 from bp_zoo.data.fingerprints import Hashes, digest
 from bp_zoo.data.preprocess import EvalTransform
 from bp_zoo.schema.score import Accuracy
+from bp_zoo.utils import winograd
 from bp_zoo.utils.errors import ZooError
 
 
 def batch_size(transform: EvalTransform, device: torch.device) -> int:
-    """Return how many images to score at once. A CPU is fastest while the activations stay in its cache."""
-    pixels, most = (2**19, 256) if device.type == "cpu" else (2**22, 1024)
+    """Return how many images to score at once.
+
+    A CPU is fastest while the activations stay in its cache, unless each batch has to transform the kernels.
+    """
+    on_a_cpu = 2**21 if winograd.suits_the_processor() else 2**19
+    pixels, most = (on_a_cpu, 256) if device.type == "cpu" else (2**22, 1024)
     return max(4, min(most, pixels // (transform.input_size[1] * transform.input_size[2])))
 
 

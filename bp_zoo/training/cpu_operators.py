@@ -1,14 +1,13 @@
 """Stand-ins for the torch operators that train slowly or wrongly on a CPU."""
 
-from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
-from torch.overrides import TorchFunctionMode
 
 from bp_zoo.training.small_maps import convolve
+from bp_zoo.utils.stand_ins import StandIns
 
 
 def layer_norm(input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
@@ -20,13 +19,6 @@ def layer_norm(input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
     return F.layer_norm(wide, *args, **kwargs).to(input.dtype)
 
 
-STAND_INS: dict[Callable[..., Any], Callable[..., Any]] = {F.conv2d: convolve, F.layer_norm: layer_norm}
-
-
-class CpuOperators(TorchFunctionMode):
-    """A context in which any model uses the stand-ins."""
-
-    def __torch_function__(
-        self, func: Callable[..., Any], types: Any, args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None
-    ) -> Any:
-        return STAND_INS.get(func, func)(*args, **kwargs or {})
+def cpu_operators() -> StandIns:
+    """Return a context in which any model uses the stand-ins."""
+    return StandIns({F.conv2d: convolve, F.layer_norm: layer_norm})

@@ -16,7 +16,7 @@ from bp_zoo.data.preprocess import Preprocessing, resized
 from bp_zoo.models.insertion import attention_blocks
 from bp_zoo.schema.recipe import Recipe
 from bp_zoo.training.batches import MODEL, MicroBatch, stream_seed
-from bp_zoo.training.cpu_operators import CpuOperators
+from bp_zoo.training.cpu_operators import cpu_operators
 from bp_zoo.training.optimizers import make_optimizers
 from bp_zoo.training.replay import MAX_PIXELS, Replay, is_replayable
 from bp_zoo.training.tasks import find_task
@@ -104,7 +104,7 @@ class Learner:
         return totals
 
     def _forward(self, images: Tensor, network: Callable[[Tensor], Tensor] | None = None) -> Tensor:
-        with computing_in(self.precision, images.device), CpuOperators() if images.is_cpu else nullcontext():
+        with computing_in(self.precision, images.device), cpu_operators() if images.is_cpu else nullcontext():
             if network is not None:
                 return network(images).float()
             logits = self.parallel(images).float()

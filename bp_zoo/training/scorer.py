@@ -18,7 +18,7 @@ from bp_zoo.schema.run import GateReport
 from bp_zoo.training.plan import Plan
 from bp_zoo.training.probe import MAX_IMAGES, start_from_probe
 from bp_zoo.utils.feeding import batched, feeding, upload
-from bp_zoo.utils.machine import computing_in
+from bp_zoo.utils.stand_ins import scoring_in
 from bp_zoo.utils.turns import wait_for_gpu
 
 GATE_IMAGES, GATE_PHOTOS = 1000, 100  # the training images that gates are measured on, if small and if large
@@ -49,7 +49,7 @@ class Scorer:
         ranks, others, test = [], [torch.empty(0, 4, device=self.device)], self.plan.images.test
         model.eval()
         for images, labels in self._inputs(model, self.test):
-            with computing_in(precision, self.device):
+            with scoring_in(precision, self.device):
                 logits = model(resized(images, size)).float()
             ranks.append(label_ranks(logits, labels))
             best = logits.topk(min(5, logits.shape[1])).indices[:, :1]  # of equal logits, the one that the ranks take

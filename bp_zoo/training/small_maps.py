@@ -7,6 +7,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from bp_zoo.utils import winograd
+
 Pair = int | Sequence[int]
 VECTOR = 16  # channels, on the widest processors
 
@@ -67,4 +69,4 @@ def convolve(
             bias = None if bias is None else bias.float()
             y = F.conv2d(input.float(), weight.float(), bias, stride, padding, dilation, groups)
         return y.to(torch.get_autocast_dtype("cpu"))
-    return F.conv2d(input, weight, bias, stride, padding, dilation, groups)
+    return winograd.conv2d(input, weight, bias, stride, padding, dilation, groups)

@@ -11,7 +11,7 @@ import timm
 from PIL import Image
 
 import bp_zoo
-from benchmarks.harness import DEVICE, Bench, Line, ours, run
+from benchmarks.harness import DEVICE, Bench, Finished, Line, ours, run
 from bp_zoo.data.image_set import ImageSet
 from bp_zoo.data.labels import imagenet_classes
 from bp_zoo.data.sources import open_source
@@ -29,9 +29,15 @@ def _scoring(bench: Bench, precision: str) -> Line:
     data = bench.sample("val", count, bench.scratch / f"scoring-{precision}")
     class_map = bench.scratch / "classes.txt"
     class_map.write_text("\n".join(imagenet_classes()))
-    flags = ["--data-dir", data, "--class-map", class_map, "--pretrained", "--use-train-size", "-j", WORKERS]
+    flags = ["--data-dir", data, "--class-map", class_map, "--pretrained", "--use-train-size"]
     flags += ["-b", 8 if DEVICE == "cpu" else 256]  # on a CPU, small batches stay in the cache
-    theirs = [bench.timms("validate.py", precision, "--model", model, *flags) for model in SEVEN]
+
+    def validated(model: str, workers: int) -> Finished:
+        return bench.timms("validate.py", precision, "--model", model, "-j", workers, *flags)
+
+    trials = {workers: validated(SEVEN[0], workers) for workers in LOADER_CHOICES}
+    best = min(trials, key=lambda workers: trials[workers].seconds)
+    theirs = [trials[best], *(validated(model, best) for model in SEVEN[1:])]
     mine = ours("eval", *SEVEN, "--data", data, "--precision", precision, "--json")
     their_top1 = [json.loads(each.output.partition("--result")[2])["top1"] for each in theirs]
     our_top1 = [score["top1"] for score in json.loads(mine.output[mine.output.index("[\n") :])]

@@ -6,7 +6,7 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from torch import nn
 
-from bp_zoo.training.cpu_operators import CpuOperators
+from bp_zoo.training.cpu_operators import cpu_operators
 from bp_zoo.training.learner import Learner
 from bp_zoo.training.recipe import load_recipe
 
@@ -28,7 +28,7 @@ def test_any_convolution_keeps_its_output_and_gradients(sides, kernel, stride, p
     assume(all(s + 2 * p > d * (k - 1) for s, p, d, k in zip(sides, padding, dilation, kernel, strict=True)))
     conv = nn.Conv2d(4, 6, kernel, stride, padding, dilation, groups, bias, dtype=torch.float64)
     x = torch.randn(3, 4, *sides)
-    with CpuOperators():
+    with cpu_operators():
         found = output_and_gradients(conv, x)
     torch.testing.assert_close(found, output_and_gradients(conv, x))
 
@@ -39,7 +39,7 @@ def test_any_convolution_keeps_its_output_and_gradients(sides, kernel, stride, p
 def test_bf16_gradients_are_right_on_tiny_maps(kernel, stride, padding, sides, groups):
     conv, x = nn.Conv2d(64, 64, kernel, stride, padding, groups=groups), torch.randn(8, 64, *sides)
     conv.to(memory_format=torch.channels_last)
-    with torch.autocast("cpu", torch.bfloat16), CpuOperators():
+    with torch.autocast("cpu", torch.bfloat16), cpu_operators():
         found = output_and_gradients(conv, x)
     assert found[0].dtype == torch.bfloat16
     for ours, exact in zip(found, output_and_gradients(conv.double(), x), strict=True):
@@ -49,7 +49,7 @@ def test_bf16_gradients_are_right_on_tiny_maps(kernel, stride, padding, sides, g
 @pytest.mark.parametrize("channels", [3, 4, 12])
 def test_a_narrow_strided_shortcut_has_right_gradients(channels):
     conv, x = nn.Conv2d(channels, 8, 1, 2).to(memory_format=torch.channels_last), torch.randn(32, channels, 15, 16)
-    with CpuOperators():
+    with cpu_operators():
         found = output_and_gradients(conv, x)
     torch.testing.assert_close(found, output_and_gradients(conv.double(), x), check_dtype=False, atol=1e-3, rtol=1e-3)
 
@@ -74,7 +74,7 @@ def test_the_trainer_does_not_convolve_maps_that_a_kernel_covers():
 @pytest.mark.parametrize("norm", [nn.LayerNorm(16), timm.layers.LayerNorm2d(16), nn.GroupNorm(4, 16)], ids=repr)
 def test_bf16_gradients_of_norms_keep_every_row(norm):
     x = torch.randn(64, 16, 16, 16).bfloat16().contiguous(memory_format=torch.channels_last)
-    with torch.autocast("cpu", torch.bfloat16), CpuOperators():
+    with torch.autocast("cpu", torch.bfloat16), cpu_operators():
         y = norm(x)
     found = torch.autograd.grad(y, [norm.weight, norm.bias], x + 1)
     exact = torch.autograd.grad(norm(x.float()), [norm.weight, norm.bias], (x + 1).float())
