@@ -76,7 +76,7 @@ class Family:
         several = [block for block, runs in scores.items() if len(runs) > 1]
         if folds:  # they differ too much for a mean over some to be compared with a mean over all
             several = [block for block in several if scores[block].keys() == plain.keys()]
-        self.tested = [block for block in several if block != PLAIN and plain]
+        self.tested = [block for block in several if block != PLAIN and len(plain) > 1]
         self.values = {block: np.array(list(runs.values()), float) for block, runs in scores.items()}
         self.freedom = sum(len(scores[block]) - 1 for block in several)
         self.paired = False

@@ -85,6 +85,11 @@ def test_folds_are_paired_and_allow_for_their_overlap():
     assert bp_zoo.analyse(runs[:-1]).verdict[0] == "one seed, no verdict"
 
 
+def test_one_seed_of_plain_gives_no_verdict():
+    found = bp_zoo.analyse(frame(plain=[66.7], bp=[66.26, 66.32]))
+    assert found.verdict.tolist() == ["one seed, no verdict"] and found.difference[0] == pytest.approx(-0.41)
+
+
 def test_analyse_takes_a_table_as_people_keep_it():
     clean = frame(plain=[90.1, 89.9, 90], se=[91, 91.1, 90.9], bp=[90.2, 90, 89.8], eca=[95])
     kept = clean.replace({"plain": " Plain"}).astype({"top1": str}).rename(columns=str.title).assign(note="x")
