@@ -94,12 +94,12 @@ class Attention(nn.Module, metaclass=_LikeTorchLayers):
         """Return the parameters that the block's authors exempt from weight decay."""
         return []
 
-    def fixed_gain(self) -> float:
-        """Return the constant by which the block's definition enlarges the product of its two matrices.
+    def fixed_gains(self) -> dict[nn.Parameter, float]:
+        """Return the matrices whose product the block's definition scales by a constant, each with that constant.
 
-        It speeds up their learning under SGD as much, so a recipe's `block_lr` is divided by it.
+        It scales their learning under SGD as much, so a recipe's `block_lr` is divided by it.
         """
-        return 1.0
+        return {}
 
     def offset_fed(self) -> list[nn.Parameter]:
         """Return the matrices whose inputs share a large constant offset, which makes Adam's steps overshoot."""

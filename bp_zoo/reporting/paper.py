@@ -58,7 +58,7 @@ def _training(board: Board) -> str:
     if recipe.muon_lr:
         optimizer += f", Muon at {recipe.muon_lr:g} for the convolutions"
     if recipe.block_lr:
-        optimizer += f", a rate of {recipe.block_lr:g} for the blocks' matrices"
+        optimizer += f", a rate of {recipe.block_lr:g} for the blocks' matrices, divided by their fixed gains"
     if fold := first["data"].get("fold"):
         data = f"cross-validated on {fold['whole']}, stratified and with groups and copies kept together"
     else:

@@ -43,10 +43,11 @@ def _main_optimizer(model: Any, recipe: Recipe, left_out: set[nn.Parameter]) -> 
     decays: dict[nn.Parameter, float] = {}
     if recipe.block_lr:
         for block in (block for block in blocks if not isinstance(block, Head)):
-            matrices, rate = [p for p in block.parameters() if p.ndim > 1], recipe.block_lr / block.fixed_gain()
-            peaks |= dict.fromkeys(matrices, rate)
-            # Decay is multiplied by the rate, and must not shrink these weights faster than any other.
-            decays |= dict.fromkeys(matrices, recipe.weight_decay * recipe.lr / rate)
+            gains = block.fixed_gains()
+            for matrix in (p for p in block.parameters() if p.ndim > 1):
+                peaks[matrix] = recipe.block_lr / gains.get(matrix, 1)
+                # Decay is multiplied by the rate, and must not shrink these weights faster than any other.
+                decays[matrix] = recipe.weight_decay * recipe.lr / peaks[matrix]
     exempt = {p for block in blocks for p in (block.undecayed() if recipe.decay_blocks else block.parameters())}
     grouped = defaultdict(list)
     for p in model.parameters():

@@ -115,9 +115,9 @@ def rates(block, **changes):
 def test_block_lr_is_for_the_matrices_of_blocks_alone_and_shrinks_them_no_faster():
     assert rates("", block_lr=9.0) == rates("")
     assert rates("_perceiver", block_lr=9.0) == rates("_perceiver")
-    faster, usual = rates("_bp", block_lr=3.0), rates("_bp", block_lr=0.3)
+    faster, usual = rates("_se", block_lr=3.0, decay_blocks=True), rates("_se", decay_blocks=True)
     changed = {name: faster[name] for name in usual if faster[name] != pytest.approx(usual[name])}
-    assert {name.partition(".se.")[2] for name in changed} == {"fc1.weight", "fc2.weight", "pointwise.weight"}
+    assert {name.partition(".se.")[2] for name in changed} == {"mlp.fc1.weight", "mlp.fc2.weight"}
     assert all(found == pytest.approx((3.0, 1e-5)) for found in changed.values())
     with pytest.raises(ZooError, match="give one"):
         load_recipe("cifar-fast", gate_lr=0.1)
@@ -125,11 +125,21 @@ def test_block_lr_is_for_the_matrices_of_blocks_alone_and_shrinks_them_no_faster
 
 def test_a_blocks_fixed_gain_does_not_multiply_its_rate():
     """FcaNet's logits are SE's times the side of its grid: 32, 16 and 8 by stage."""
-    se, fca = rates("_se"), rates("_fca")
+    se, fca = rates("_se", decay_blocks=True), rates("_fca", decay_blocks=True)
     for stage, side in enumerate((32, 16, 8), 1):
         for matrix in ("fc1", "fc2"):
             peak, decay = se[name := f"layer{stage}.0.se.mlp.{matrix}.weight"]
             assert fca[name] == pytest.approx((peak / side, decay * side))
+
+
+@pytest.mark.parametrize("block", ["se", "cbam", "srm", "eca", "static", "bp", "bp_lite", "bp_spatial"])
+def test_blocks_learn_at_the_classifiers_rate_without_decay_but_faster_behind_an_inner_sigmoid(block):
+    found = rates(f"_{block}")
+    rate, _ = found["fc.weight"]
+    own = {name.partition(".se.")[2]: value for name, value in found.items() if ".se." in name}
+    behind = {"fc1.weight", "fc2.weight"} if block.startswith("bp") else set()
+    assert own and behind <= set(own)
+    assert own == {name: (4 * rate if name in behind else rate, 0) for name in own}
 
 
 def test_a_block_in_place_of_the_pooling_learns_at_the_classifiers_rate():

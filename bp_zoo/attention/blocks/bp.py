@@ -73,5 +73,8 @@ class BinaryPoolingAttention(Attention):
         nn.init.constant_(self.pointwise.bias, self.half_input)
         return 0.5
 
+    def fixed_gains(self) -> dict[nn.Parameter, float]:
+        return dict.fromkeys([*self.fc1.parameters(), *self.fc2.parameters()], 1 / 4)  # the inner sigmoid's slope
+
     def offset_fed(self) -> list[nn.Parameter]:
         return [self.pointwise.weight]  # type: ignore[list-item]

@@ -67,5 +67,5 @@ class FrequencyChannelAttention(SizedAttention):
         self.mlp.silence(self.grid)
         return 0.5
 
-    def fixed_gain(self) -> float:
-        return self.grid
+    def fixed_gains(self) -> dict[nn.Parameter, float]:
+        return dict.fromkeys(self.mlp.parameters(), self.grid)
