@@ -42,10 +42,20 @@ class Board:
     def ranked(self) -> bool:
         return any(variant.ranked for variant in self.variants)
 
+    @property
+    def tests_attention(self) -> bool:
+        """Whether a block has a verdict, and gates that are known to react to the image."""
+        tested = self.outcome.family.tested if self.outcome else []
+        return any(variant.block in tested and variant.mostly_live for variant in self.variants)
+
 
 def by_evidence(boards: Sequence[Board]) -> list[Board]:
-    """Return the boards, the most telling first: ranked ones, and among those, seeds before breadth."""
-    return sorted(boards, key=lambda board: (not board.ranked, -sum(row["seeds"] ** 2 for row in board.trained)))
+    """Return the boards, the most telling first: ranked, then testing attention, then by seeds before breadth."""
+
+    def evidence(board: Board) -> tuple[bool, bool, int]:
+        return board.ranked, board.tests_attention, sum(row["seeds"] ** 2 for row in board.trained)
+
+    return sorted(boards, key=evidence, reverse=True)
 
 
 def make_boards(

@@ -16,8 +16,8 @@ UNRANKED = "A screening: a run this short shows that a block learns, and does no
 
 def gates_died(variant: VariantResult) -> bool:
     """Return whether most of a network's blocks ended constant, though they are meant to depend on the image."""
-    block, live = BLOCKS.get(variant.first["block"]), variant.live_gates
-    return bool(live and live[0] < live[1] / 2 and (not block or block.layer.sees_image))
+    block = BLOCKS.get(variant.first["block"])
+    return bool(variant.live_gates and not variant.mostly_live and (not block or block.layer.sees_image))
 
 
 def reference(outcome: Outcome, name: str, metric: str) -> float | None:

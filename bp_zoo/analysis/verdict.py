@@ -66,6 +66,12 @@ class VariantResult:
         return (float(np.mean([sum(v > LIVE for v in each) for each in found])), len(found[0])) if found else None
 
     @property
+    def mostly_live(self) -> bool:
+        """Whether the gates were measured, and at least half of them depend on the image."""
+        live = self.live_gates
+        return live is not None and live[0] >= live[1] / 2
+
+    @property
     def held_loss(self) -> float | None:
         """The points of top-1 that are lost with every gate held at its mean."""
         held = [(run["top1"], run["gates"]["held_top1"]) for run in self.runs.values() if "gates" in run]

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.stats import binomtest
 
-from bp_zoo.analysis.boards import make_boards
+from bp_zoo.analysis.boards import by_evidence, make_boards
 from bp_zoo.analysis.rows import wilson
 from bp_zoo.training.run_folder import RunFolder
 
@@ -26,6 +26,27 @@ def test_rows_are_ranked_within_a_backbone_and_recipe_with_both_kinds_of_noise(f
     assert (se["top1"], se["difference"], se["verdict"]) == (70, 15, "within noise")
     assert se["seed_margin"] == pytest.approx(4.30265 * (200 / 2 + 125 / 2) ** 0.5, rel=1e-4)
     assert se["image_margin"] == pytest.approx(19.6 * (0.3 * 0.25 - 0.15**2) ** 0.5, rel=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("seeds", "variation", "expected"),
+    [(2, 0.1, "few"), (1, 0.1, "many"), (2, 0.0, "many"), (2, None, "many")],
+    ids=["live", "no verdict", "constant", "unmeasured"],
+)
+def test_a_verdict_on_live_gates_comes_before_more_seeds(finished_run, seeds, variation, expected):
+    def runs(recipe_name, seeds, variation):
+        record = RunFolder(finished_run).record() | {"options": {}, "recipe_name": recipe_name}
+        record.pop("gates", None)
+        if variation is not None:
+            record["gates"] = {"variation": {"a": variation}, "held_top1": None}
+        return [
+            record | {"block": block, "seed": seed, "top1": 50.0 + seed}
+            for block in ("plain", "se")
+            for seed in range(seeds)
+        ]
+
+    boards = make_boards([*runs("many", 5, None), *runs("few", seeds, variation)], [], {})
+    assert by_evidence(boards)[0].variants[0].first["recipe_name"] == expected
 
 
 def test_a_score_of_weights_that_were_since_replaced_is_not_shown(finished_run):
