@@ -73,21 +73,25 @@ def make_boards(
 
 
 def _boards_of_runs(runs: Sequence[RunRecord], speeds: Speeds, metric: Metric) -> Iterator[Board]:
-    """Yield a board for each experiment, backbone and setting. Further settings of one recipe are numbered as forms."""
-    settings: dict[tuple[Experiment, str], list[str]] = defaultdict(list)
-    families: dict[tuple[Experiment, int, str], list[RunRecord]] = defaultdict(list)
+    """Yield a board for each experiment, backbone and setting.
+
+    Several settings of one recipe are named by their precision if that differs, and are otherwise numbered as forms.
+    """
+    settings: dict[tuple[Experiment, str], dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
+    families: dict[tuple[Experiment, str, str, int], list[RunRecord]] = defaultdict(list)
     for run in runs:
-        known = settings[experiment_key(run), run["backbone"]]
+        known = settings[experiment_key(run), run["backbone"]][run["train_precision"]]
         if setting(run) not in known:
             known.append(setting(run))
-        families[experiment_key(run), known.index(setting(run)), run["backbone"]].append(run)
-    for (experiment, form, backbone), members in families.items():
+        families[experiment_key(run), run["backbone"], run["train_precision"], known.index(setting(run))].append(run)
+    for (experiment, backbone, precision, form), members in families.items():
         outcome, first = compare_variants(members, metric), members[0]
         recipe = f"{experiment.recipe_name} (form {form + 1})" if form else experiment.recipe_name
+        names = [recipe, precision] if len(settings[experiment, backbone]) > 1 else [recipe]
         digests = experiment.train_digest[:3] + experiment.test_digest[:3]
         yield Board(
-            title=f"{backbone} on {data_in_words(first)}, recipe {recipe}, {experiment.epochs} epochs",
-            key=slug(first["dataset"], backbone, recipe, experiment.epochs, digests),
+            title=f"{backbone} on {data_in_words(first)}, recipe {' in '.join(names)}, {experiment.epochs} epochs",
+            key=slug(first["dataset"], backbone, *names, experiment.epochs, digests),
             trained=[trained_row(variant, outcome, speeds) for variant in outcome.variants],
             verdict=summary(outcome),
             outcome=outcome,

@@ -121,6 +121,10 @@ class Family:
         mean = self.values[one].mean() - self.values[other].mean()
         return Difference(float(mean), self._margin(one, other, self.tested, 2))
 
+    def is_noisy(self, block: str) -> bool:
+        """Return whether a tested block's runs vary more than the rest, so that its interval rests on them alone."""
+        return self._is_noisier(self._terms(block, PLAIN)[0])
+
     def difference(self, block: str) -> Difference | None:
         """Return a block's difference from the plain network; None if there is nothing to compare it with."""
         if block == PLAIN or PLAIN not in self.scores:

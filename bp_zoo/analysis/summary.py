@@ -40,6 +40,15 @@ def _differences(outcome: Outcome, verdict: str) -> dict[str, Difference]:
     return {block: each for block, each in found.items() if each and each.verdict == verdict}
 
 
+def _ruled_out(outcome: Outcome, noise: dict[str, Difference]) -> str:
+    """Return the gain that all these intervals exclude. A noisy block is named, and does not set the others' bound."""
+    top = {block: each.mean + (each.margin or 0) for block, each in noise.items()}
+    steady = [block for block in noise if not outcome.family.is_noisy(block)]
+    widest = max(steady or noise, key=lambda block: top[block])
+    beyond = ", ".join(block for block in noise if top[block] > top[widest])
+    return noise[widest].ruled_out + (f", except perhaps for {beyond}, whose runs vary more" if beyond else "")
+
+
 def _verdicts(outcome: Outcome) -> str:
     better, worse, noise, untested = (_differences(outcome, each) for each in (BETTER, WORSE, NOISE, ONE_SEED))
     if not (better or worse or noise):
@@ -50,8 +59,7 @@ def _verdicts(outcome: Outcome) -> str:
         gain = better.pop(winner := next(iter(better)))
         clauses = [f"{winner} wins, {gain.mean:.2f} ± {gain.margin:.2f} points above the plain network"]
     else:
-        widest = max(noise.values(), key=lambda each: each.mean + (each.margin or 0), default=None)
-        bound = f" ({widest.ruled_out})" if widest else ""
+        bound = f" ({_ruled_out(outcome, noise)})" if noise else ""
         clauses = [f"no block {'beats' if worse else 'differs from'} the plain network beyond noise{bound}"]
     others = (("also above it", better), ("below it", worse), ("one seed only", untested))
     return "; ".join(clauses + [f"{words}: {', '.join(blocks)}" for words, blocks in others if blocks])

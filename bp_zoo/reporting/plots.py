@@ -16,6 +16,22 @@ from bp_zoo.utils.files import replacing
 from bp_zoo.utils.text import printable
 
 PALETTE = ("#d55e00", "#0072b2", "#009e73", "#cc79a7", "#e6b800", "#7f3c8d")  # for the curves of the best blocks
+WIDEST = 5  # times the median interval: a wider one runs off the axis, which would otherwise flatten the rest
+
+
+def _cut_wide_intervals(axes: Any, board: Board) -> None:
+    """Fit the axis to the usual intervals, and write out the far wider ones."""
+    margins = [row["seed_margin"] or 0.0 for row in board.trained]
+    limit = WIDEST * np.median([margin for margin in margins if margin] or [0])
+    if max(margins) <= limit:
+        return
+    usual = [margin if margin <= limit else 0.0 for margin in margins]
+    reach = 1.2 * np.maximum(usual, [row["image_margin"] or 0.0 for row in board.trained])
+    axes.set_xlim(min(gains(board) - reach), max(gains(board) + reach))
+    for y, margin in enumerate(margins):
+        if margin > limit:
+            label = {"ha": "right", "va": "center", "size": 8, "bbox": {"color": "white", "pad": 1}}
+            axes.text(0.99, y, f"±{margin:.1f} →", transform=axes.get_yaxis_transform(), **label)
 
 
 def _differences(axes: Any, board: Board) -> None:
@@ -23,6 +39,7 @@ def _differences(axes: Any, board: Board) -> None:
     for y, (row, gain) in enumerate(zip(rows, gains(board), strict=True)):
         axes.errorbar(gain, y, xerr=row["image_margin"], color=colour(row), lw=7, alpha=0.2)
         axes.errorbar(gain, y, xerr=row["seed_margin"], color=colour(row), fmt="o", ms=4, lw=1.2, capsize=3)
+    _cut_wide_intervals(axes, board)
     if any(row["block"] == PLAIN for row in rows):
         axes.axvline(0, color="black", lw=0.8)
     names = [f"{row['block']}{', gates died' if row.get('gates_died') else ''} ({row['seeds']})" for row in rows]

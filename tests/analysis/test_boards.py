@@ -84,3 +84,11 @@ def test_another_backbone_does_not_widen_a_boards_intervals(finished_run):
     runs = [record | {"block": b, "seed": s, "top1": 30.0 * s + len(b)} for b in ("plain", "se") for s in range(3)]
     alone, beside = (make_boards(each, [], {})[0] for each in (runs, runs + [run | {"backbone": "z"} for run in runs]))
     assert alone.rows == beside.rows
+
+
+def test_boards_that_differ_in_precision_are_named_by_it(finished_run):
+    run = RunFolder(finished_run).record() | {"train_precision": "fp32"}
+    boards = make_boards([run, run | {"train_precision": "bf16"}], [], {})
+    for board, precision in zip(boards, ("fp32", "bf16"), strict=True):
+        assert f" in {precision}, " in board.title and f"--{precision}--" in board.key and "form" not in board.title
+    assert "fp32" not in make_boards([run], [], {})[0].title

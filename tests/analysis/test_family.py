@@ -44,6 +44,12 @@ def test_false_verdicts_stay_at_one_in_twenty(baseline, noisier):
     assert rate <= (0.06 if noisier == 4 else 0.05)
 
 
+@pytest.mark.parametrize("noisier, rate", [(1, 0.025), (4, 0.1)])
+def test_two_seeds_rely_on_the_blocks_being_equally_noisy(noisier, rate):
+    found = np.mean([has_verdict(scores) for scores in boards(4000, 2, 4, noisier=noisier)])
+    assert found == pytest.approx(rate, abs=0.012)
+
+
 def test_adding_a_seed_and_looking_again_does_not_inflate_them():
     def ever(scores):
         for look, seeds in enumerate(range(3, 11), 1):

@@ -75,6 +75,15 @@ def test_the_controls_say_where_a_gain_comes_from():
     assert text.endswith("Most gates ended constant in bp, so attention was hardly tested there.")
 
 
+def test_one_noisy_block_is_named_and_does_not_set_the_bound_of_the_others():
+    steady = {"se": [90.0, 90.2], "bp": [90.1, 89.9], "eca": [89.9, 90.0]}
+    records = runs(plain=PLAIN, cbam=[89.4, 90.4], **steady)
+    found = {variant.block: variant.difference for variant in compare_variants(records).variants}
+    assert found["cbam"].margin > 10 * found["se"].margin
+    assert f"({found['se'].ruled_out}, except perhaps for cbam, whose runs vary more)" in said(records)
+    assert "except" not in said(runs(plain=PLAIN, **steady))
+
+
 def test_a_verdict_on_unmeasured_gates_says_so():
     records = runs(plain=PLAIN, bp=[90.0])
     del records[-1]["gates"]
