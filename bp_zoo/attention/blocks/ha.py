@@ -2,6 +2,7 @@
 
 import math
 
+import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
@@ -10,6 +11,12 @@ from bp_zoo.attention.layers import conv_norm_relu, reduced, through, zero
 from bp_zoo.attention.placements import BRANCH
 from bp_zoo.attention.pooling import global_mean
 from bp_zoo.attention.registry import Kind, zoo_block
+
+
+def _stretch(coarse: int, length: int, like: Tensor) -> Tensor:
+    """Return the (coarse, length) matrix of linear interpolation."""
+    identity = torch.eye(coarse, device=like.device)[None]
+    return F.interpolate(identity, length, mode="linear", align_corners=True)[0].to(like.dtype)
 
 
 @zoo_block(
@@ -35,7 +42,9 @@ class HarmoniousAttention(Attention):
 
     def forward(self, x: Tensor) -> Tensor:
         coarse = through(self.shrink, x.mean(1, keepdim=True))
-        spatial = self.spatial(F.interpolate(coarse, x.shape[2:], mode="bilinear", align_corners=True))
+        # Products, since the gradient of `interpolate` is not repeatable on a GPU.
+        rows, columns = _stretch(coarse.shape[2], x.shape[2], coarse), _stretch(coarse.shape[3], x.shape[3], coarse)
+        spatial = self.spatial(rows.mT @ coarse @ columns)
         channel = through(self.channel, through(self.squeeze, global_mean(x))).to(x.dtype)
         return x * self.fuse(spatial * channel[:, :, None, None]).sigmoid()
 
