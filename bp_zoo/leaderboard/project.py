@@ -25,7 +25,7 @@ def _difference(boards: Sequence[Board], one: str, other: str, where: str) -> st
             family = board.outcome.family
             if one in family.tested and other in (*family.tested, PLAIN):
                 found = family.between(one, other)
-                return f"{found.mean:+.2f} ± {found.margin:.2f}"
+                return f"{found.mean:+z.2f} ± {found.margin:.2f}"
     raise ZooError(f"the docs quote {one} minus {other} on {where}, and no board has several seeds of both")
 
 

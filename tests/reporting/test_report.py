@@ -2,10 +2,12 @@ from itertools import combinations
 
 from hypothesis import example, given
 from hypothesis import strategies as st
+from matplotlib.figure import Figure
 
 from bp_zoo.analysis.boards import make_boards
 from bp_zoo.attention import BLOCKS
 from bp_zoo.reporting.paper import bibtex
+from bp_zoo.reporting.plots import _differences
 from bp_zoo.reporting.report import write_report
 from bp_zoo.reporting.scatter import WIDTH, Point, height_for, pareto, place_labels, with_several_seeds
 from bp_zoo.reporting.tables import COLUMNS
@@ -24,6 +26,18 @@ def test_a_screening_says_that_it_does_not_rank_and_does_not(finished_run, tmp_p
     assert not (tmp_path / "plots").exists()
     for page in ((tmp_path / name).read_text() for name in ("README.md", "index.html")):
         assert "shows that a block learns, and does not rank it" in page and "plots/" not in page
+
+
+def test_one_very_wide_interval_is_written_out_and_does_not_flatten_the_ranking(finished_run):
+    record = RunFolder(finished_run).record() | {"options": {}, "images": 10_000, "hits": "A" * 1668}
+    top1 = {"plain": [90.1, 89.9, 90], "se": [90, 90.2], "bp": [90.1, 89.9], "eca": [89.9, 90], "cbam": [89.4, 90.4]}
+    runs = [record | {"block": b, "seed": seed, "top1": value} for b in top1 for seed, value in enumerate(top1[b])]
+    [board], axes = make_boards(runs, [], {}), Figure().subplots()
+    _differences(axes, board)
+    rows, (low, high) = {row["block"]: row for row in board.trained}, axes.get_xlim()
+    assert [text.get_text() for text in axes.texts] == [f"±{rows['cbam']['seed_margin']:.1f} →"]
+    assert -2 < low < rows["eca"]["difference"] - rows["eca"]["seed_margin"]
+    assert rows["se"]["difference"] + rows["se"]["seed_margin"] < high < 2
 
 
 @given(st.lists(st.tuples(st.integers(14, 316), st.integers(14, 226), st.integers(2, 60)), min_size=1, max_size=60))
