@@ -142,6 +142,8 @@ class Family:
         order = sorted([*self.tested, PLAIN], key=lambda block: -self.values[block].mean()) if self.tested else []
 
         def is_behind(block: str) -> bool:
+            if block == PLAIN and all(self.between(each, PLAIN).verdict != BETTER for each in self.tested):
+                return False  # its one-sided bound could otherwise contradict the verdicts
             gap = self.values[order[0]].mean() - self.values[block].mean()
             return gap > self._margin(block, order[0], order[1:], 1)
 

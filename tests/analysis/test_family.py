@@ -68,6 +68,13 @@ def test_the_best_is_among_the_contenders_and_a_planned_margin_is_what_comes():
     assert np.median(margins) == pytest.approx(planned_margin(0.35, 6, 12, 6, 1), rel=0.08)
 
 
+def test_plain_is_a_contender_unless_a_block_is_better():
+    families = [Family(scores) for scores in boards(300, 4, 9, gain=0.5)]
+    unbeaten = [each for each in families if all(each.difference(block).verdict != "better" for block in BLOCKS)]
+    assert len(unbeaten) > 50 and all("plain" in each.contenders for each in unbeaten)
+    assert any("plain" not in each.contenders for each in families)
+
+
 def test_critical_values_are_scipys_and_with_one_block_students():
     generator = np.random.default_rng(0)
     *samples, control = (generator.normal(size=count) for count in (2, 3, 3, 6, 8))
