@@ -58,7 +58,9 @@ def command(run: RunRecord) -> str:
     if run["recipe"]["pretrained"]:
         words.append("--pretrained")
     if not (data_options := DataOptions.given(run["data_options"])).format1:
-        words += data_options.as_words()
+        words += ["--precision", run["train_precision"], *data_options.as_words()]
+        if run["micro_batches"] > 1:
+            words += ["--accumulate", str(run["micro_batches"])]
     for option in variant_name(run).split(":")[1:]:
         words += ["--option", option]
     return shlex.join([*words, "--out", f"runs/{run['architecture']}"])

@@ -1,4 +1,5 @@
 import base64
+import shlex
 
 import numpy as np
 import pytest
@@ -6,8 +7,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.stats import binomtest
 
+import bp_zoo
 from bp_zoo.analysis.boards import by_evidence, make_boards
-from bp_zoo.analysis.rows import wilson
+from bp_zoo.analysis.records import setting
+from bp_zoo.analysis.rows import command, wilson
 from bp_zoo.training.run_folder import RunFolder
 
 
@@ -92,3 +95,13 @@ def test_boards_that_differ_in_precision_are_named_by_it(finished_run):
     for board, precision in zip(boards, ("fp32", "bf16"), strict=True):
         assert f" in {precision}, " in board.title and f"--{precision}--" in board.key and "form" not in board.title
     assert "fp32" not in make_boards([run], [], {})[0].title
+
+
+def test_a_rows_command_makes_a_run_for_the_same_board(cli, photos, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    first = bp_zoo.train("cifar_resnet20", photos, "first", recipe="digits", epochs=1, precision="bf16", accumulate=2)
+    code, _, error = cli(*shlex.split(command(first))[1:])
+    assert code == 0, error
+    again = RunFolder("runs/cifar_resnet20").record()
+    assert (again["train_precision"], again["micro_batches"]) == ("bf16", 2)
+    assert (setting(again), again["sha256"]) == (setting(first), first["sha256"])
